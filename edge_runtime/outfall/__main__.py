@@ -1,0 +1,3 @@
+from outfall.cli import main
+
+main()

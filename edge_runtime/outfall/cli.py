@@ -1,0 +1,88 @@
+"""The `outfall` command. Only the called command's module is loaded, which keeps the service small.
+
+A command's module has `add_arguments(parser)` and `run(arguments)`, which may return an exit status.
+"""
+
+import argparse
+import sys
+from importlib import import_module
+from types import ModuleType
+from typing import NoReturn
+
+from outfall import __version__
+from outfall.errors import OutfallError, suggest
+
+DEVICE_COMMANDS = {
+    "run": "Run the service",
+    "status": "Show a device's health and models, or a fleet's",
+    "watch": "Follow alerts and predictions",
+    "lab": "Enter or correct lab results",
+    "ack": "Acknowledge an alert",
+    "shelve": "Silence an alert for a while, or take it out of service",
+    "maintain": "Leave a sensor unused while it is worked on",
+    "doctor": "Check an installation, and listen to its tags",
+}
+WORKSTATION_COMMANDS = {
+    "demo": "Run the whole loop on a simulated plant",
+    "init": "Draft a site file from an export",
+    "tidy": "Write the history as it was understood",
+    "train": "Fit, export and verify a site's models",
+    "backtest": "Show what the device would have said",
+    "replay": "Publish a history for `run --replay`",
+    "pull": "Fetch the device's record",
+    "retrain": "Train a challenger, and compare it with the running model",
+    "keygen": "Make a key for signing updates",
+    "flash": "Sign a model and send it to the device",
+    "promote": "Switch to the shadow model",
+    "rollback": "Go back to the previous model",
+    "study": "Compare learners on a table of experiments",
+    "optimize": "Propose settings from a study",
+    "console": "Serve a read-only page of sites",
+}
+
+
+def main() -> NoReturn:
+    try:
+        sys.exit(dispatch(sys.argv[1:]))
+    except OutfallError as error:
+        sys.exit(f"outfall: {error}")
+    except BrokenPipeError:
+        sys.exit(141)
+    except OSError as error:
+        sys.exit(f"outfall: {error.filename}: {error.strerror}" if error.filename else f"outfall: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def dispatch(words: list[str]) -> int:
+    summaries = DEVICE_COMMANDS | WORKSTATION_COMMANDS
+    name = words[0] if words else "--help"
+    if name in ("-h", "--help", "--version"):
+        print(f"outfall {__version__}" if name == "--version" else _overview())
+        return 0
+    if name not in summaries:
+        raise OutfallError(f"there is no command {name!r}; {suggest(name, summaries)}")
+    if name in DEVICE_COMMANDS:
+        command = import_module(f"outfall.commands.{name}")
+    else:
+        command = import_workstation(f"commands.{name}", f"`outfall {name}`")
+    parser = argparse.ArgumentParser(prog=f"outfall {name}", description=f"{summaries[name]}.")
+    command.add_arguments(parser)
+    return command.run(parser.parse_intermixed_args(words[1:])) or 0
+
+
+def import_workstation(module: str, purpose: str) -> ModuleType:
+    try:
+        return import_module(f"outfall_training.{module}")
+    except ModuleNotFoundError as error:
+        raise OutfallError(
+            f"{purpose} needs the extra outfall[train] ({error.name} is missing); "
+            'on a workstation, run pip install ".[train]" in Outfall\'s folder'
+        ) from None
+
+
+def _overview() -> str:
+    lines = ["usage: outfall COMMAND [--help] ..."]
+    for title, commands in ("Device", DEVICE_COMMANDS), ("Workstation (outfall[train])", WORKSTATION_COMMANDS):
+        lines += ["", title, *(f"  {name:10}{summary}" for name, summary in commands.items())]
+    return "\n".join(lines)

@@ -1,0 +1,102 @@
+"""What the service publishes. docs/schemas/ is generated from these."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Kind = Literal["event", "limit", "sensor", "model", "system"]
+Severity = Literal["info", "warning", "alarm"]
+AlertState = Literal["unacknowledged", "acknowledged", "returned", "shelved", "suppressed", "out_of_service", "normal"]
+Health = Literal["ok", "degraded", "blind"]
+
+
+class Message(Struct, kw_only=True):
+    schema: Literal[1] = 1
+
+
+class Alert(Message):
+    """One change of an alarm, on `alerts/<kind>/<name>`."""
+
+    id: str
+    sequence: int  # rises with every change at a site: a copy has the same number
+    kind: Kind
+    name: str
+    time: str
+    raised: str
+    active: bool
+    state: AlertState
+    severity: Severity
+    message: str
+    evidence: dict[str, Any]
+    by: str | None = None  # the operator behind this change
+    shelved_until: str | None = None
+
+
+class Estimate(Message):
+    """One step of a prediction, on `predictions/<name>`."""
+
+    time: str
+    about: str  # time + horizon
+    value: float | None
+    low: float | None
+    high: float | None
+    unit: str
+    model: str | None
+    degraded: bool = False
+    reason: str | None = None  # why the value is null or degraded
+    chances: dict[str, float] = {}  # of passing each limit on this prediction
+
+
+class Score(Message):
+    """A detector's score, on `detections/<name>`. It is not a probability."""
+
+    time: str
+    score: float | None
+    hrl: float
+    model: str
+
+
+class LabEntry(Message):
+    """A lab result that the device has stored, on `labs/<tag>`."""
+
+    time: str
+    sampled: str
+    value: float
+    unit: str
+
+
+class TagStatus(Struct):
+    state: str  # `ok`, or what is wrong
+    value: float | None
+    age_s: float | None  # since its last good reading
+
+
+class Rejections(Struct):
+    count: int
+    last: str
+
+
+class Models(Struct):
+    active: str | None = None
+    previous: str | None = None
+    shadow: str | None = None
+    rmse: dict[str, dict[str, float]] = {}  # by prediction: the active and the shadow model on the same results
+
+
+class Status(Message):
+    """The heartbeat, on `status`. The last will has only `state`."""
+
+    state: Literal["online", "offline"]
+    model: str | None = None
+    received: int = 0
+    time: str | None = None
+    heartbeat_s: float | None = None  # the next one is due within this
+    health: Health = "blind"
+    problems: list[str] = []
+    last_step: str | None = None
+    tags: dict[str, TagStatus] = {}
+    rejected: int = 0
+    rejections: dict[str, Rejections] = {}  # by topic
+    outbox: int = 0  # alerts that the broker has not accepted yet
+    models: Models | None = None
+    version: str | None = None

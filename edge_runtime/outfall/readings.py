@@ -1,0 +1,19 @@
+"""What a sensor or a lab said, whichever way it came."""
+
+from msgspec import Struct
+
+
+class Reading(Struct, gc=False):
+    tag: str
+    value: float  # in the tag's unit; NaN if the source marked it bad or sent no number
+    time: int | None = None  # None: stamp it on arrival
+    historical: bool = False  # for the record only: it never becomes the tag's current value
+
+
+class LabResult(Struct, frozen=True):
+    """A later result with the same tag and sampling time is a correction, and replaces the earlier one."""
+
+    tag: str
+    sampled: int  # for a composite, the end of its window
+    value: float
+    known: int  # when it came back from the lab

@@ -1,0 +1,144 @@
+"""The whole site file, and the rules that tie its tables together."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime, time
+from typing import Literal
+from zoneinfo import ZoneInfo
+
+from msgspec import Struct
+
+from outfall.errors import suggest
+from outfall.site.broker import Broker
+from outfall.site.detector import Detector
+from outfall.site.formats import Format
+from outfall.site.limit import Limit
+from outfall.site.prediction import Prediction
+from outfall.site.tag import Tag
+from outfall.site.updates import Updates
+from outfall.times import DAY, MINUTE, SECOND, Duration, from_datetime, to_datetime
+
+_LONGEST_NAME = 200
+
+
+class Trigger(Struct, frozen=True, kw_only=True):
+    """Holds while the tag `when` is above or below a value (by default, while it is on), and for `settle` after."""
+
+    when: str
+    above: float | None = None
+    below: float | None = None
+    settle: Duration | None = None
+
+
+class Maintenance(Trigger, frozen=True):
+    tags: tuple[str, ...] = ()  # none: every sensor that is not itself a trigger
+
+
+class Device(Struct, frozen=True):
+    lateness: Duration | None = None
+    journal_mb: int = 500
+
+    def __post_init__(self) -> None:
+        if self.journal_mb < 1:
+            raise ValueError("journal_mb must be at least 1")
+
+
+class Site(Struct, frozen=True, omit_defaults=True):
+    name: str
+    step: Duration
+    tags: dict[str, Tag]
+    timezone: str = "UTC"
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    broker: Broker = Broker()
+    device: Device = Device()
+    formats: dict[str, Format] = {}
+    predictions: dict[str, Prediction] = {}
+    limits: dict[str, Limit] = {}
+    detectors: dict[str, Detector] = {}
+    maintenance: dict[str, Maintenance] = {}
+    wet_weather: Trigger | None = None
+    updates: Updates = Updates()
+
+    def __post_init__(self) -> None:
+        if not 100 <= self.step <= DAY:
+            raise ValueError("step must be from 100ms to 1d")
+        if not self.tags:
+            raise ValueError("there are no tags; add a [tags.NAME] table for each sensor")
+        for name in (self.name, *self.tags, *self.predictions, *self.limits, *self.detectors):
+            if not (name.strip() and name.isprintable() and len(name) <= _LONGEST_NAME):
+                raise ValueError(f"the name {name[:40]!r} must be 1 to {_LONGEST_NAME} printable characters")
+        self._check_timezone()
+        self._check_references()
+
+    @property
+    def zone(self) -> ZoneInfo:
+        return ZoneInfo(self.timezone)
+
+    @property
+    def lateness(self) -> int:
+        """How long after its end a step waits for stragglers."""
+        return min(self.step // 4, 2 * SECOND) if self.device.lateness is None else self.device.lateness
+
+    def columns(self, tags: Iterable[str]) -> list[int]:
+        """Where tags are in a block, whose columns follow the site file's order."""
+        order = {name: column for column, name in enumerate(self.tags)}
+        return [order[name] for name in tags]
+
+    def steps_in(self, duration: int) -> int:
+        return -(-duration // self.step)
+
+    def stale_after(self, tag: str) -> int | None:
+        """None for a tag that silence does not make stale."""
+        settings = self.tags[tag]
+        if settings.is_lab or (settings.on_change and settings.stale_after is None):
+            return None
+        return max(10 * self.step, 15 * MINUTE) if settings.stale_after is None else settings.stale_after
+
+    def settle(self, chosen: int | None) -> int:
+        """A settling time, or its default."""
+        return min(5 * self.step, 30 * MINUTE) if chosen is None else chosen
+
+    def sampling_time(self, tag: str, stamped: int) -> int:
+        """When a lab sample was taken: for a composite, the end of its window on the stamped date."""
+        composite = self.tags[tag].composite
+        if composite is None:
+            return stamped
+        date = to_datetime(stamped, self.zone).date()
+        return from_datetime(datetime.combine(date, time.fromisoformat(composite.ends), self.zone))
+
+    def _check_timezone(self) -> None:
+        try:
+            ZoneInfo(self.timezone)
+        except (KeyError, ValueError, OSError):
+            from zoneinfo import available_timezones
+
+            hint = suggest(self.timezone, sorted(available_timezones()))
+            raise ValueError(f"timezone: {self.timezone!r} is unknown; {hint}") from None
+
+    def _check_references(self) -> None:
+        for where, names in self._tag_references():
+            for name in names:
+                if name is not None and name not in self.tags:
+                    raise ValueError(f"{where}: there is no tag {name!r}; {suggest(name, self.tags)}")
+                if names.count(name) > 1:
+                    raise ValueError(f"{where}: {name!r} is listed twice")
+        for name, limit in self.limits.items():
+            if limit.of not in self.predictions and limit.of not in self.tags:
+                hint = suggest(limit.of, [*self.predictions, *self.tags])
+                raise ValueError(f"limits.{name}.of: there is no prediction or tag {limit.of!r}; {hint}")
+
+    def _tag_references(self) -> Iterator[tuple[str, tuple[str | None, ...]]]:
+        for name, tag in self.tags.items():
+            if tag.composite:
+                yield f"tags.{name}.composite.flow", (tag.composite.flow,)
+        for name, prediction in self.predictions.items():
+            yield f"predictions.{name}.target", (prediction.target,)
+            yield f"predictions.{name}.inputs", prediction.inputs
+        for name, detector in self.detectors.items():
+            yield f"detectors.{name}.inputs", detector.inputs
+        for name, limit in self.limits.items():
+            yield f"limits.{name}.flow", (limit.flow,)
+        for name, maintenance in self.maintenance.items():
+            yield f"maintenance.{name}.when", (maintenance.when,)
+            yield f"maintenance.{name}.tags", maintenance.tags
+        if self.wet_weather:
+            yield "wet_weather.when", (self.wet_weather.when,)

@@ -1,0 +1,76 @@
+"""[tags.NAME]: one measured quantity, where it comes from, and how to read it."""
+
+import math
+from datetime import time
+
+from msgspec import Struct, field
+
+from outfall.times import Duration
+
+
+class Composite(Struct, frozen=True):
+    """A sample collected over a window that ends on the result's date."""
+
+    hours: float = 24
+    ends: str = "00:00"
+    flow: str | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 < self.hours <= 168:
+            raise ValueError("hours must be above 0 and at most 168")
+        try:
+            time.fromisoformat(self.ends)
+        except ValueError:
+            raise ValueError(f'ends = {self.ends!r} is not a time of day; write it like "08:00"') from None
+
+
+class Scale(Struct, frozen=True):
+    """A straight line from what the gateway sends to the tag's unit. History is never scaled."""
+
+    raw: tuple[float, float] = field(name="from")
+    scaled: tuple[float, float] = field(name="to")
+
+    def __post_init__(self) -> None:
+        if self.raw[0] == self.raw[1]:
+            raise ValueError("the two numbers of `from` must differ")
+
+
+class Tag(Struct, frozen=True, omit_defaults=True):
+    unit: str = ""
+    sensor_range: tuple[float, float] | None = None
+    stale_after: Duration | None = None
+    settle: Duration | None = None  # how long readings stay unused after maintenance
+    on_change: bool = False  # the source is silent while the value stays the same
+    missing: tuple[float, ...] = (-9999.0,)
+    below_limit: float = 0.5  # `<25` counts as this share of 25
+
+    topic: str | None = None
+    field: str | None = None
+    format: str | None = None
+    scale: Scale | None = None
+
+    column: str | None = None
+    sheet: str | None = None
+    point: str | None = None  # the sample point, in a long table
+
+    lab_delay: Duration | None = None
+    lab_every: Duration | None = None  # default: as often as in the training history
+    composite: Composite | None = None
+
+    def __post_init__(self) -> None:
+        if self.sensor_range and not self.sensor_range[0] < self.sensor_range[1]:
+            raise ValueError("sensor_range must be [lowest, highest]")
+        if not 0 <= self.below_limit <= 1:
+            raise ValueError("below_limit is a share of the detection limit, from 0 to 1")
+        if (self.composite or self.lab_every) and not self.is_lab:
+            raise ValueError("composite and lab_every are for lab results; set lab_delay too")
+
+    @property
+    def is_lab(self) -> bool:
+        return self.lab_delay is not None
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The values that count as readings. Models work in 32 bits, which larger numbers would overflow."""
+        low, high = self.sensor_range or (-math.inf, math.inf)
+        return max(low, -1e15), min(high, 1e15)
