@@ -3,9 +3,11 @@
 import math
 from datetime import time
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from outfall.times import Duration
+
+SPARKPLUG = "spBv1.0/"  # how its topics start
 
 
 class Composite(Struct, frozen=True):
@@ -31,8 +33,9 @@ class Scale(Struct, frozen=True):
     scaled: tuple[float, float] = field(name="to")
 
     def __post_init__(self) -> None:
-        if self.raw[0] == self.raw[1]:
-            raise ValueError("the two numbers of `from` must differ")
+        for key, (first, second) in ("from", self.raw), ("to", self.scaled):
+            if first == second or not math.isfinite(second - first):
+                raise ValueError(f"`{key}` must be two different, finite numbers")
 
 
 class Tag(Struct, frozen=True, omit_defaults=True):
@@ -40,7 +43,7 @@ class Tag(Struct, frozen=True, omit_defaults=True):
     sensor_range: tuple[float, float] | None = None
     stale_after: Duration | None = None
     settle: Duration | None = None  # how long readings stay unused after maintenance
-    on_change: bool = False  # the source is silent while the value stays the same
+    on_change: bool = False  # the source is silent while the value stays the same; always so for Sparkplug
     missing: tuple[float, ...] = (-9999.0,)
     below_limit: float = 0.5  # `<25` counts as this share of 25
 
@@ -48,6 +51,7 @@ class Tag(Struct, frozen=True, omit_defaults=True):
     field: str | None = None
     format: str | None = None
     scale: Scale | None = None
+    rebirth: bool = False  # Outfall may ask this tag's Sparkplug node to announce its metrics again
 
     column: str | None = None
     sheet: str | None = None
@@ -64,6 +68,14 @@ class Tag(Struct, frozen=True, omit_defaults=True):
             raise ValueError("below_limit is a share of the detection limit, from 0 to 1")
         if (self.composite or self.lab_every) and not self.is_lab:
             raise ValueError("composite and lab_every are for lab results; set lab_delay too")
+        if self.rebirth and not self.is_sparkplug:
+            raise ValueError(f"rebirth is for Sparkplug tags, whose topic starts with {SPARKPLUG}")
+        if self.is_sparkplug:
+            structs.force_setattr(self, "on_change", True)
+
+    @property
+    def is_sparkplug(self) -> bool:
+        return self.topic is not None and self.topic.startswith(SPARKPLUG)
 
     @property
     def is_lab(self) -> bool:

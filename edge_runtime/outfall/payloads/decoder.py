@@ -1,0 +1,76 @@
+"""From a message's bytes to frames, for every format but Sparkplug B."""
+
+import re
+from collections.abc import Mapping
+
+import msgspec
+
+from outfall.payloads.documents import DocumentDecoder
+from outfall.payloads.frames import MAX_NESTING, WHOLE, Frame, UndecodableError, quote
+from outfall.payloads.memo import Memo
+from outfall.payloads.presets import PRESETS, recognise
+from outfall.payloads.stamps import Stamper
+from outfall.site.formats import Format
+from outfall.values import parse_value
+
+_parse_json = msgspec.json.Decoder().decode
+_STRING_OR_NAN = re.compile(r'("(?:[^"\\]|\\.)*+"?)|[+-]?\b(?:nan|inf(?:inity)?)\b', re.IGNORECASE | re.DOTALL)
+
+
+class Decoder:
+    def __init__(self, formats: Mapping[str, Format], stamper: Stamper) -> None:
+        self._stamper = stamper
+        self._documents = {name: DocumentDecoder(form, stamper) for name, form in {**PRESETS, **formats}.items()}
+        self._recognised = Memo(recognise)
+        self.formats = [*self._documents, "influx"]
+
+    def decode(self, payload: bytes, form: str | None = None) -> tuple[str, list[Frame]]:
+        """The format's name, and what the message holds. With no `form`, the format is recognised."""
+        if form == "influx":
+            return self._influx(_text(payload))
+        try:
+            document = _parse_json(payload)
+        except RecursionError:
+            raise UndecodableError(f"it is nested more than {MAX_NESTING} deep") from None
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            text = _text(payload)
+            if not text.startswith(("{", "[", '"')):
+                return self._influx(text) if "=" in text[2:] else _bare(text)
+            document = _parse_loose_json(text)
+        if not isinstance(document, dict | list):
+            return "bare", [Frame({WHOLE: document})]
+        form = form or self._recognise(document)
+        return form, self._documents[form].decode(document)
+
+    def _recognise(self, document: object) -> str:
+        if isinstance(document, dict) and "metrics" in document and len(document) == 1:  # Telegraf's batch
+            document = document["metrics"]
+        if isinstance(document, list) and document:
+            document = document[0]
+        return self._recognised[tuple(document)] if isinstance(document, dict) else "json"
+
+    def _influx(self, text: str) -> tuple[str, list[Frame]]:
+        raise UndecodableError("line protocol is not read yet")
+
+
+def _text(payload: bytes) -> str:
+    """Firmware in C often sends the NUL that ends its string."""
+    return payload.decode("utf-8-sig", "replace").strip("\0 \t\r\n")
+
+
+def _bare(text: str) -> tuple[str, list[Frame]]:
+    try:
+        parse_value(text)
+    except ValueError as error:
+        raise UndecodableError(str(error)) from None
+    return "bare", [Frame({WHOLE: text})]
+
+
+def _parse_loose_json(text: str) -> object:
+    """Devices print a failed sensor as `nan` or `inf`. That is not JSON, but the other fields are healthy."""
+    import json
+
+    try:
+        return json.loads(_STRING_OR_NAN.sub(lambda match: match[1] or "null", text))
+    except (ValueError, RecursionError):
+        raise UndecodableError(f"it is not valid JSON: {quote(text)}") from None

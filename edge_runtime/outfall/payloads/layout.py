@@ -1,0 +1,84 @@
+"""Which keys of a JSON object hold its name, value, time and quality. It is worked out once for each set of keys."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+
+from msgspec import Struct
+
+from outfall.payloads.quality import error_fault, quality_fault, status_fault
+from outfall.site.formats import Format, Keys
+
+_RECORDS = ("values", "vals", "records", "data", "tags", "metrics", "readings", "measurements", "items", "sensors")
+_NAME = ("name", "tag", "tagname", "tag_name", "id", "tagid", "tag_id", "nodeid", "key")
+_VALUE = ("value", "val", "v")
+_TIME = ("sampled", "sourcetimestamp", "time", "timestamp", "ts", "datetime", "time_stamp", "servertimestamp")
+_QUALITY = ("quality", "qc", "qualitycode", "quality_code", "statuscode", "good", "valid")
+_ERROR = ("error", "errors", "err", "fault", "bad")
+# Among other measurements, `t` may be a temperature, `q` a flow and `status` a pump's. Beside a value they are not.
+_RECORD_TIME = (*_TIME, "t")
+_RECORD_QUALITY = (*_QUALITY, "q", "status")
+_STATUS = ("status", "state", "q")
+
+_MARK_OF_FIELD = re.compile(r"(.+)[_. ](quality|qc|valid|status|error)|([a-z]+)_st(\d+)", re.IGNORECASE)
+
+Check = tuple[str, Callable[[object], str | None]]  # a key, and why its content marks values as bad, if it does
+
+
+class Layout(Struct, frozen=True):
+    name: str | None
+    value: str | None
+    time: str | None
+    labels: str | None
+    records: list[str]
+    fields: list[str]
+    errors: list[str]
+    checks: list[Check]
+    field_checks: list[tuple[str, Check]]  # each marks one field only, as `ph_quality` does `ph`
+
+
+def work_out(keys: tuple[str, ...], form: Format, may_be_record: bool) -> Layout:
+    spelling = {key.lower(): key for key in keys}
+
+    def find(chosen: Keys | None, usual: tuple[str, ...] = ()) -> list[str]:
+        wanted = usual if chosen is None else (chosen,) if isinstance(chosen, str) else chosen
+        return [spelling[key.lower()] for key in wanted if key.lower() in spelling]
+
+    def first(chosen: Keys | None, usual: tuple[str, ...] = ()) -> str | None:
+        return next(iter(find(chosen, usual)), None)
+
+    value = first(form.value, _VALUE) if may_be_record else None
+    if form.value is None and value == "V":  # volts
+        value = None
+    errors = find(form.error, _ERROR)
+    checks = [_quality(key, form) for key in find(form.quality, _QUALITY if value is None else _RECORD_QUALITY)]
+    if form.quality is None:
+        checks += [(key, partial(status_fault, key)) for key in find(_STATUS)]
+    return Layout(
+        name=first(form.name, _NAME) if may_be_record else None,
+        value=value,
+        time=first(form.time, _TIME if value is None else _RECORD_TIME),
+        labels=first(form.labels),
+        records=find(form.records, _RECORDS),
+        fields=find(form.fields),
+        errors=errors,
+        checks=checks,
+        field_checks=[] if form.quality == () else _field_checks(keys, form),
+    )
+
+
+def _quality(key: str, form: Format) -> Check:
+    if form.good is None and key.lower() == "statuscode":
+        return key, lambda mark: quality_fault(key, mark) and quality_fault(key, mark, (0,))
+    return key, partial(quality_fault, key, good=form.good)
+
+
+def _field_checks(keys: tuple[str, ...], form: Format) -> list[tuple[str, Check]]:
+    present = set(keys)
+    checks: list[tuple[str, Check]] = []
+    for match in filter(None, map(_MARK_OF_FIELD.fullmatch, keys)):
+        key, field, kind = match[0], match[1] or match[3] + match[4], (match[2] or "").lower()
+        if field in present:
+            special = {"status": status_fault, "error": error_fault}.get(kind)
+            checks.append((field, (key, partial(special, key)) if special else _quality(key, form)))
+    return checks
