@@ -1,0 +1,1 @@
+"""Fitting and reviewing event detectors."""
