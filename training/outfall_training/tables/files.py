@@ -1,0 +1,185 @@
+"""CSV files and workbooks to sheets of text."""
+
+import csv
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from itertools import islice, zip_longest
+from pathlib import Path
+
+import charset_normalizer
+import polars as pl
+from python_calamine import CalamineError, CalamineWorkbook
+
+from outfall.errors import OutfallError
+from outfall_training.tables.header import Header, Heading, Rows, find_header, fold, runs_sideways, tidy_cell
+from outfall_training.tables.sheet import Sheet
+from outfall_training.tables.units import split_unit
+
+_LARGEST_FILE = 4_000_000_000
+_MOST_COLUMNS = 20_000
+_MOST_CELLS = 100_000_000  # of a worksheet, whose empty cells take memory too
+_TOP_ROWS = 300
+_TOP_BYTES = 4_000_000
+_WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252"]  # among more, a lone ° is taken for Chinese
+_ONE_VALUE = re.compile(r"[^\t;|]*\d[^\t;|]*")
+
+
+def read_sheets(path: Path) -> list[Sheet]:
+    """Every table in a file, which is known by its content and not by its name."""
+    data = _read_bytes(path)
+    read = _read_workbook if data.startswith(_WORKBOOK_SIGNATURES) else _read_csv
+    if sheets := list(read(path, data)):
+        return sheets
+    raise OutfallError(f"{path} holds no table; it needs a row of column names with rows of values under it")
+
+
+def _read_bytes(path: Path) -> bytes:
+    with path.open("rb") as file:
+        stream = gzip.open(file) if file.peek(2).startswith(b"\x1f\x8b") else file  # noqa: SIM115
+        data = io.BytesIO()
+        try:
+            while data.write(stream.read(1 << 24)):
+                if data.tell() > _LARGEST_FILE:
+                    raise OutfallError(f"{path} holds over 4 GB; split it into several files")
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise OutfallError(f"{path} is a damaged gzip file ({error}); copy or export it again") from None
+    if not data.tell():
+        raise OutfallError(f"{path} is empty; export it again")
+    return data.getvalue()
+
+
+def _read_workbook(path: Path, data: bytes) -> Iterator[Sheet]:
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data), load_merged_cells=False)
+        for name in book.sheet_names:
+            page = book.get_sheet_by_name(name)
+            if page.total_height * page.total_width > _MOST_CELLS:
+                raise OutfallError(f"{path}, sheet {name!r} spans over 100 million cells; save it as CSV")
+            rows = page.to_python(skip_empty_area=False, preserve_errors=True)
+            yield from _from_rows(path, name, [list(map(_cell_text, row)) for row in rows], ".")
+    except CalamineError as error:
+        raise OutfallError(f"{path} cannot be read as a workbook ({error}); save it again as XLSX or CSV") from None
+
+
+def _cell_text(cell: object) -> str:
+    match cell:
+        case str():
+            return cell
+        case float() if cell.is_integer():
+            return f"{cell:.0f}"
+        case float():  # with an exponent, its point says nothing about the marks in cells that hold text
+            return text if "e" in (text := repr(cell)) else text + "e0"
+        case datetime():  # times that were filled down a column drift by some milliseconds
+            snapped = cell + timedelta(milliseconds=20)
+            return str(snapped.replace(microsecond=0) if snapped.microsecond <= 40_000 else cell)
+        case timedelta():
+            minutes, seconds = divmod(round(cell.total_seconds()), 60)
+            return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+    return str(getattr(cell, "value", cell))
+
+
+def _read_csv(path: Path, data: bytes) -> Iterator[Sheet]:
+    data = _as_utf8(path, data)
+    lines = list(islice(io.StringIO(data[:_TOP_BYTES].decode(errors="ignore")), 4 * _TOP_ROWS))
+    try:
+        separator = max("\t;|,", key=lambda separator: _count_values(lines[:_TOP_ROWS], separator))
+        mark = None if separator == ";" else "."
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        numbered = [(reader.line_num, list(map(tidy_cell, row))) for row in islice(reader, _TOP_ROWS)]
+        top = [row for _, row in numbered]
+        if max(map(len, top), default=0) > _MOST_COLUMNS:
+            raise OutfallError(f"{path} has over {_MOST_COLUMNS:,} columns; export only those that you need")
+        if not runs_sideways(top) and (header := find_header(top)):
+            skipped = numbered[header.end - 1][0]
+            if (body := _read_strictly(data, separator, skipped, len(header.headings) + 1)) is not None:
+                yield from _split(Sheet(path, "", header.headings, body, skipped + 1, mark), header)
+                return
+        reader = csv.reader(io.StringIO(data.decode()), delimiter=separator, skipinitialspace=True, strict=True)
+        yield from _from_rows(path, "", list(reader), mark)
+    except csv.Error as error:
+        raise OutfallError(f"{path} is not valid CSV ({error}); look for a quotation mark left open") from None
+
+
+def _as_utf8(path: Path, data: bytes) -> bytes:
+    text = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=1, preemptive_behaviour=False).best()
+    if text is None:
+        raise OutfallError(f"{path} is neither a workbook nor text in a known encoding; save it as CSV in UTF-8")
+    return str(text).encode().replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+def _count_values(lines: list[str], separator: str) -> int:
+    """The right separator frees the most values. A decimal comma also splits every line, but frees only one."""
+    rows = [row for row in csv.reader(lines, delimiter=separator) if len(row) > 1]
+    return len(rows) + sum(len(cell) < 50 and bool(_ONE_VALUE.fullmatch(cell)) for row in rows for cell in row)
+
+
+def _read_strictly(data: bytes, separator: str, skipped: int, width: int) -> list[pl.Series] | None:
+    """The quick way, which gives up on quotation marks that break RFC 4180, such as in `6" pipe`."""
+    if f'{separator} "'.encode() in data[:_TOP_BYTES]:
+        return None
+    try:
+        return pl.read_csv(
+            data,
+            has_header=False,
+            separator=separator,
+            skip_lines=skipped,
+            schema={str(column): pl.String for column in range(width)},
+            truncate_ragged_lines=True,
+            missing_columns="insert",
+            extra_columns="ignore",
+            raise_if_empty=False,
+        ).get_columns()
+    except pl.exceptions.PolarsError:
+        return None
+
+
+def _from_rows(path: Path, name: str, rows: Rows, mark: str | None) -> Iterator[Sheet]:
+    if runs_sideways(_top(rows)):
+        rows = [list(column) for column in zip_longest(*rows, fillvalue="")]
+    if header := find_header(_top(rows)):
+        body = [
+            pl.Series([row[column] or None if column < len(row) else None for row in rows[header.end :]], dtype=str)
+            for column in range(len(header.headings) + 1)
+        ]
+        yield from _split(Sheet(path, name, header.headings, body, header.end + 1, mark), header)
+
+
+def _top(rows: Rows) -> Rows:
+    return [list(map(tidy_cell, row)) for row in rows[:_TOP_ROWS]]
+
+
+def _split(sheet: Sheet, header: Header) -> Iterator[Sheet]:
+    """Exports that were joined end to end repeat the header, and not always with the same columns."""
+    *columns, surplus = sheet.columns
+    key, headings, start = header.key, sheet.headings, 0
+    repeats = []
+    if key < len(columns) and headings[key].text:
+        repeats = (columns[key].str.strip_chars(" \ufeff") == headings[key].text).arg_true().to_list()
+    for stop in [*repeats, len(surplus)]:
+        row = [tidy_cell(column[stop] or "") for column in sheet.columns] if stop < len(surplus) else []
+        if row and not row[-1] and all(fold(a) == fold(b.text) for a, b in zip(row, headings, strict=False)):
+            continue
+        part = [column[start:stop] for column in sheet.columns]
+        yield _drop_overlong(Sheet(sheet.path, sheet.name, headings, part, sheet.first_row + start, sheet.usual_mark))
+        headings, start = [Heading(text, split_unit(text)[1]) for text in row[:-1]], stop + 1
+
+
+def _drop_overlong(sheet: Sheet) -> Sheet:
+    """A row with more cells than the header may have its values under the wrong headings."""
+    overlong = (sheet.text(-1).str.strip_chars('"\0') != "").arg_true()
+    sheet.columns.pop()
+    if len(overlong):
+        problem = f"more cells than the header, first in row {sheet.first_row + overlong[0]}"
+        if len(overlong) > max(1, len(sheet.columns[0]) // 100):
+            raise OutfallError(
+                f"{sheet}: {len(overlong):,} rows have {problem}; name every column, and quote cells that hold "
+                "the separator, such as numbers with a decimal comma"
+            )
+        sheet.columns = [column.scatter(overlong, None) for column in sheet.columns]
+        sheet.notes.append(f"dropped {len(overlong):,} rows with {problem}")
+    return sheet

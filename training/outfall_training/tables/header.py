@@ -1,0 +1,119 @@
+"""Finding the header among a table's first rows: below titles and export details, above units."""
+
+import re
+import unicodedata
+from collections import Counter
+from itertools import accumulate
+
+from msgspec import Struct
+
+from outfall_training.tables.units import is_unit, split_unit
+
+Rows = list[list[str]]
+
+DATE = re.compile(
+    r"(?:[^\W\d]{2,10}[.,]? |[\d:]{4,8}(?: ?[ap]m)? )?"  # a weekday, or the time of day
+    r"(?:\d{1,4}([-/.])\d\d?\1\d{1,4}|\d\d?[-/. ]*[^\W\d]{3,10}[-/., ]*\d\d|[^\W\d]{3,10}[-/. ]+\d\d?[a-z]*[-/, ]+\d\d"
+    r"|\d\d? de \w+ de \d{4}|\d{4}[-/ ][^\W\d]{3,10}[-/ ]\d|\d{4}[年년. ]+\d\d?[月월. ]+\d|\d\d?[. ]+\d\d?[. ]+\d{4}"
+    r"|\d{8}[T _]\d\d)",
+    re.IGNORECASE,
+)
+NUMBER = re.compile(r"[<>≤≥]?=? ?[-+−]?[.,]?\d[\d.,' ]*(?:e[-+]?\d+)?", re.IGNORECASE)
+_ANNOTATION = re.compile(r"avg|smp|tot|min|max|\d+[sdn]", re.IGNORECASE)  # loggers' rows of statistics and types
+_UNITS_CAPTION = re.compile(r"\W*(units?|uom|einheit|eenheid|unité|unidad)\W*", re.IGNORECASE)
+
+
+class Heading(Struct, frozen=True):
+    text: str  # in the row that names the columns
+    unit: str = ""
+    group: str = ""  # from a row above that spans several columns
+    others: tuple[str, ...] = ()  # from the header's other rows
+
+    @property
+    def name(self) -> str:
+        return split_unit(self.text)[0]
+
+
+class Header(Struct, frozen=True):
+    headings: list[Heading]
+    end: int  # the first row of the body
+    key: int  # the column that is most surely filled in every row
+
+
+def fold(text: str) -> str:
+    """A name without case, spacing, or the apostrophe that keeps it from being a formula."""
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", text).casefold()).lstrip("'")
+
+
+def tidy_cell(text: str) -> str:
+    return " ".join(text.split()).strip("\ufeff\0")
+
+
+def find_header(top: Rows) -> Header | None:
+    if not any(map(any, top)):
+        return None
+    width = max(map(len, top))
+    rows = [row + [""] * (width - len(row)) for row in top]
+    key, is_data = _find_data(rows)
+    used = {column for row, data in zip(rows, is_data, strict=True) if data for column in range(width) if row[column]}
+    last_data = max((number for number, data in enumerate(is_data) if data), default=len(rows))
+    filled = [0 if is_data[n] else sum(map(bool, rows[n])) for n in range(last_data)]
+    if not any(filled):
+        return None
+    fullest = next(n for n, count in enumerate(filled) if count >= min(max(filled), len(used) or width))
+    end = next((n for n in range(fullest, len(rows)) if is_data[n]), fullest + 1)
+    start = max((n + 1 for n in range(fullest) if is_data[n]), default=0)
+    main = max(range(start, end), key=lambda n: (*_merit(rows[n], key), n))
+    headings = _headings(rows[start:main], rows[main], rows[main + 1 : end], key)
+    return Header(headings[: max(len(row) for row in top[main:end])], end, key)
+
+
+def runs_sideways(top: Rows) -> bool:
+    """Whether dates run along a row, as in a lab report with a column for each sample."""
+    dates = [[column for column, cell in enumerate(row) if DATE.match(cell)] for row in top]
+    down = max(Counter(column for row in dates for column in row).values(), default=0)
+    return any(
+        len(found) > max(down, 2) and len(found) > sum(map(bool, row)) * 0.6
+        for found, row in zip(dates, top, strict=True)
+    )
+
+
+def _find_data(rows: Rows) -> tuple[int, list[bool]]:
+    """The key column, and which rows are data: those with a date in it, or else those that are mostly numbers."""
+    numbers = [sum(bool(NUMBER.fullmatch(cell)) for cell in row) for row in rows]
+    dated = [[bool(DATE.match(cell)) for cell in column] for column in zip(*rows, strict=True)]
+    key = max(range(len(dated)), key=lambda column: sum(dated[column]))
+    with_numbers = [has_date for has_date, count in zip(dated[key], numbers, strict=True) if count]
+    if any(dated[key]) and (sum(with_numbers) * 30 >= len(with_numbers) and any(with_numbers) or not with_numbers):
+        return key, dated[key]
+    first = next(n for n, row in enumerate(rows) if any(row))
+    is_data = [count > 0 and (n > first or count == sum(map(bool, rows[n]))) for n, count in enumerate(numbers)]
+    return max(range(len(dated)), key=lambda column: sum(bool(row[column]) for row in rows[first + 1 :])), is_data
+
+
+def _merit(row: list[str], key: int) -> tuple[int, ...]:
+    """How much a row looks like the one with the columns' names."""
+    cells = [cell for column, cell in enumerate(row) if cell and column != key]
+    names = [cell for cell in cells if not (is_unit(cell) or _ANNOTATION.fullmatch(cell) or NUMBER.fullmatch(cell))]
+    is_comment = row[0].startswith("#") and not row[0][1:2].isupper() and len(row[0]) > 1
+    return len(cells) > 0, not _UNITS_CAPTION.fullmatch(row[key]), not is_comment, len(set(names)), bool(row[key])
+
+
+def _headings(above: Rows, main: list[str], below: Rows, key: int) -> list[Heading]:
+    extra = [row for row in above + below if any(row[1:]) and not row[0].startswith("#")]
+    units = next((row for row in extra if _holds_units(row, key)), [""] * len(main))
+    extra = [row for row in extra if row is not units]
+    spanning = next((row for row in reversed(above) if row in extra), [""] * len(main))
+    groups = accumulate(spanning, lambda left, cell: cell or left)
+    headings = []
+    for column, (text, group) in enumerate(zip(main, groups, strict=True)):
+        others = tuple(row[column] for row in extra if row[column])
+        text = text or (others[-1] if others else "")
+        unit = units[column].strip("()[]") or split_unit(text)[1]
+        headings.append(Heading(text, "" if unit == "-" else unit, group, others))
+    return headings
+
+
+def _holds_units(row: list[str], key: int) -> bool:
+    cells = [cell.strip("()[]") for column, cell in enumerate(row) if cell and column != key]
+    return bool(_UNITS_CAPTION.fullmatch(row[key])) or sum(map(is_unit, cells)) * 2 >= len(cells) > 0
