@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import msgspec
 
 from outfall.payloads.documents import DocumentDecoder
-from outfall.payloads.frames import MAX_NESTING, WHOLE, Frame, UndecodableError, quote
+from outfall.payloads.frames import TOO_DEEP, WHOLE, Frame, UndecodableError, check_size, quote
 from outfall.payloads.memo import Memo
 from outfall.payloads.presets import PRESETS, recognise
 from outfall.payloads.stamps import Stamper
@@ -26,12 +26,13 @@ class Decoder:
 
     def decode(self, payload: bytes, form: str | None = None) -> tuple[str, list[Frame]]:
         """The format's name, and what the message holds. With no `form`, the format is recognised."""
+        check_size(length=len(payload))
         if form == "influx":
             return self._influx(_text(payload))
         try:
             document = _parse_json(payload)
         except RecursionError:
-            raise UndecodableError(f"it is nested more than {MAX_NESTING} deep") from None
+            raise UndecodableError(TOO_DEEP) from None
         except (msgspec.DecodeError, UnicodeDecodeError):
             text = _text(payload)
             if not text.startswith(("{", "[", '"')):
@@ -50,7 +51,9 @@ class Decoder:
         return self._recognised[tuple(document)] if isinstance(document, dict) else "json"
 
     def _influx(self, text: str) -> tuple[str, list[Frame]]:
-        raise UndecodableError("line protocol is not read yet")
+        from outfall.payloads.influx import parse_lines
+
+        return "influx", self._documents["telegraf"].decode(parse_lines(text))
 
 
 def _text(payload: bytes) -> str:

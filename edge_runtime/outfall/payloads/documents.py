@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from outfall.payloads.frames import (
     MAX_NAME,
-    MAX_NESTING,
     MAX_RECORDS,
     Frame,
     Stamp,
     UndecodableError,
+    check_size,
     series_prefix,
 )
 from outfall.payloads.layout import Layout, work_out
@@ -46,10 +46,7 @@ class DocumentDecoder:
 
     def _enter(self, name: str, depth: int) -> None:
         self._visited += 1
-        if depth > MAX_NESTING:
-            raise UndecodableError(f"it is nested more than {MAX_NESTING} deep")
-        if self._visited > MAX_RECORDS:
-            raise UndecodableError(f"it holds more than {MAX_RECORDS} records")
+        check_size(self._visited, depth)
         if len(name) > MAX_NAME:
             raise UndecodableError(f"it holds a name of more than {MAX_NAME} characters")
 
@@ -84,7 +81,7 @@ class DocumentDecoder:
         stamp = self._stamp(node, layout, stamp)
         plain = node
         if not _NESTED.isdisjoint(map(type, node.values())):
-            plain = {key: raw for key, raw in node.items() if type(raw) not in _NESTED}
+            plain = {key: raw for key, raw in node.items() if type(raw) not in _NESTED or not raw}
             self._children(node, layout, prefix, path, stamp, depth + 1)
         if layout.field_checks:
             plain = self._without_bad_fields(plain, node, layout, prefix, path, stamp)
@@ -99,7 +96,7 @@ class DocumentDecoder:
     def _record(self, node: Node, layout: Layout, prefix: str, stamp: Stamp, listed: bool) -> None:
         assert layout.value is not None
         raw = node[layout.value]
-        if type(raw) in _NESTED:
+        if type(raw) in _NESTED and raw:
             return
         name = node.get(layout.name) if layout.name else None
         if type(name) not in (str, int):

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable
 
+from outfall.site.tag import SPARKPLUG
+
+_SPARKPLUG_LEVELS = {"+": (4, 5), "NBIRTH": (4,), "NDATA": (4,), "DBIRTH": (5,), "DDATA": (5,)}
 _MOST_LEVELS = 200  # Mosquitto refuses more
 _LONGEST = 65_535
 
@@ -14,6 +17,17 @@ def check_filter(text: str) -> None:
         raise ValueError("+ must stand for one whole level, and # for the last")
     if levels[0] == "$share":
         raise ValueError("a shared subscription would give Outfall only some of the readings; name the topic itself")
+
+
+def sparkplug_source(text: str) -> tuple[str, tuple[str, str]]:
+    """A filter for every type of message from a tag's source, and its group and node (`+` for any)."""
+    levels = text.split("/")
+    if levels[-1] == "#" and len(levels) <= 5:
+        levels[-1:] = ["+"] * (5 - len(levels)) + ["#"]
+    if len(levels) < 4 or len(levels) not in _SPARKPLUG_LEVELS.get(levels[2], ()):
+        raise ValueError(f"write {SPARKPLUG}GROUP/DDATA/NODE/DEVICE, or {SPARKPLUG}GROUP/NDATA/NODE")
+    levels[2] = "+"
+    return "/".join(levels), (levels[1], levels[3])
 
 
 def without_overlaps(filters: Iterable[str]) -> list[str]:

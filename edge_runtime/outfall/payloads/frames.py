@@ -9,6 +9,8 @@ MAX_NESTING = 32
 MAX_RECORDS = 25_000  # JSON objects and lists, Influx lines or Sparkplug metrics in one message
 MAX_NAME = 1000  # characters in a field's name
 
+TOO_DEEP = f"it is nested more than {MAX_NESTING} deep"
+
 WHOLE = ""  # the field of a message that is one value
 
 
@@ -32,6 +34,15 @@ class Frame(Struct, gc=False):
     stamp: Stamp = Stamp()
     prefix: str | None = ""
     alias: str | None = None
+
+
+def check_size(records: int = 0, depth: int = 0, length: int = 0) -> None:
+    if length > MAX_MESSAGE_BYTES:
+        raise UndecodableError(f"it is over {MAX_MESSAGE_BYTES} bytes")
+    if records > MAX_RECORDS:
+        raise UndecodableError(f"it holds more than {MAX_RECORDS} records")
+    if depth > MAX_NESTING:
+        raise UndecodableError(TOO_DEEP)
 
 
 def series_prefix(name: str, labels: Iterable[tuple[str, object]]) -> str:

@@ -12,15 +12,20 @@ from outfall.site.formats import Format, Keys
 _RECORDS = ("values", "vals", "records", "data", "tags", "metrics", "readings", "measurements", "items", "sensors")
 _NAME = ("name", "tag", "tagname", "tag_name", "id", "tagid", "tag_id", "nodeid", "key")
 _VALUE = ("value", "val", "v")
-_TIME = ("sampled", "sourcetimestamp", "time", "timestamp", "ts", "datetime", "time_stamp", "servertimestamp")
+TIME_KEYS = ("sampled", "sourcetimestamp", "time", "timestamp", "ts", "datetime", "time_stamp", "servertimestamp")
 _QUALITY = ("quality", "qc", "qualitycode", "quality_code", "statuscode", "good", "valid")
 _ERROR = ("error", "errors", "err", "fault", "bad")
 # Among other measurements, `t` may be a temperature, `q` a flow and `status` a pump's. Beside a value they are not.
-_RECORD_TIME = (*_TIME, "t")
+_RECORD_TIME = (*TIME_KEYS, "t")
 _RECORD_QUALITY = (*_QUALITY, "q", "status")
 _STATUS = ("status", "state", "q")
 
 _MARK_OF_FIELD = re.compile(r"(.+)[_. ](quality|qc|valid|status|error)|([a-z]+)_st(\d+)", re.IGNORECASE)
+_FIELD_FAULTS: dict[str, Callable[[str, object], str | None]] = {
+    "status": status_fault,
+    "error": error_fault,
+    "st": partial(quality_fault, good=((1, 5),)),  # Advantech's `ai_st2` is 0 while `ai2` is disabled
+}
 
 Check = tuple[str, Callable[[object], str | None]]  # a key, and why its content marks values as bad, if it does
 
@@ -57,7 +62,7 @@ def work_out(keys: tuple[str, ...], form: Format, may_be_record: bool) -> Layout
     return Layout(
         name=first(form.name, _NAME) if may_be_record else None,
         value=value,
-        time=first(form.time, _TIME if value is None else _RECORD_TIME),
+        time=first(form.time, TIME_KEYS if value is None else _RECORD_TIME),
         labels=first(form.labels),
         records=find(form.records, _RECORDS),
         fields=find(form.fields),
@@ -77,8 +82,8 @@ def _field_checks(keys: tuple[str, ...], form: Format) -> list[tuple[str, Check]
     present = set(keys)
     checks: list[tuple[str, Check]] = []
     for match in filter(None, map(_MARK_OF_FIELD.fullmatch, keys)):
-        key, field, kind = match[0], match[1] or match[3] + match[4], (match[2] or "").lower()
+        key, field, kind = match[0], match[1] or match[3] + match[4], (match[2] or "st").lower()
         if field in present:
-            special = {"status": status_fault, "error": error_fault}.get(kind)
+            special = _FIELD_FAULTS.get(kind)
             checks.append((field, (key, partial(special, key)) if special else _quality(key, form)))
     return checks

@@ -16,7 +16,7 @@ PRESETS = {
         quality=("Status", "StatusCode"),
         good=(*OPC_UA_GOOD, "good"),
     ),
-    "advantech": Format(time="t", quality="q", good=(192, 1)),
+    "advantech": Format(time="t", quality="q"),
     "chirpstack": Format(fields="object"),
 }
 _TELLTALE_KEYS = [

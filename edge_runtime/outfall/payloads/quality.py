@@ -6,12 +6,12 @@ from outfall.payloads.frames import quote
 from outfall.site.formats import Code
 
 OPC_UA_GOOD: tuple[Code, ...] = ((0, 0x7FF), (0x10000, 0x3FFFFFFF))  # the top two bits are clear
-_OPC_DA_GOOD = range(192, 220)
+OPC_DA_GOOD = (192, 219)
 _GOOD_WORD = re.compile(r"good|(?:ok|true|valid|normal|the operation succeeded)\b", re.IGNORECASE)
 _BAD_WORD = re.compile(
     r"bad|uncertain|fault|fail|err|invalid|stale|offline|disconnect|timeout|maint|calib|clean", re.IGNORECASE
 )
-_NO_ERROR = (None, 0, "", "0", "false", "none", "ok", "no error", [], {})
+_NO_ERROR: tuple[object, ...] = (None, 0, "", "0", "false", "none", "ok", "no error", [], {})
 
 
 def is_good(mark: object, good: tuple[Code, ...] | None = None) -> bool:
@@ -24,7 +24,7 @@ def is_good(mark: object, good: tuple[Code, ...] | None = None) -> bool:
         return any(_matches(mark, code) for code in good)
     if isinstance(mark, str):
         return _GOOD_WORD.match(mark) is not None
-    return mark is True or mark in _OPC_DA_GOOD
+    return mark is True or _matches(mark, OPC_DA_GOOD)
 
 
 def quality_fault(key: str, mark: object, good: tuple[Code, ...] | None = None) -> str | None:
@@ -48,7 +48,7 @@ def error_fault(key: str, mark: object) -> str | None:
 
 def _matches(mark: object, code: Code) -> bool:
     if isinstance(code, tuple):
-        return type(mark) is int and code[0] <= mark <= code[1]
+        return isinstance(mark, int | float) and not isinstance(mark, bool) and code[0] <= mark <= code[1]
     if isinstance(code, str):
         return str(mark).lower() == code.lower() if isinstance(mark, str | int) else False
     return mark == code

@@ -2,77 +2,104 @@
 
 import math
 import time
+from itertools import accumulate
+from typing import TYPE_CHECKING
 
-from paho.mqtt.matcher import MQTTMatcher
-
-from outfall.errors import OutfallError, suggest
 from outfall.messages import Rejections
-from outfall.payloads.bindings import Binding, Index, index_by_prefix
+from outfall.payloads.bindings import Binding, Index
 from outfall.payloads.decoder import Decoder
-from outfall.payloads.filters import check_filter, without_overlaps
-from outfall.payloads.frames import MAX_MESSAGE_BYTES, Frame, Stamp, UndecodableError
+from outfall.payloads.frames import WHOLE, Frame, Stamp, UndecodableError
 from outfall.payloads.memo import Memo
+from outfall.payloads.routes import Routes
 from outfall.payloads.stamps import Clock, Stamper
 from outfall.readings import Reading
 from outfall.site import Site
+from outfall.site.tag import SPARKPLUG
+
+if TYPE_CHECKING:
+    from outfall.payloads.sparkplug.nodes import Nodes
+    from outfall.payloads.sparkplug.rebirths import Rebirths
+
+OUR_FAULT = "Outfall failed to read it"
 
 _MOST_TOPICS = 50  # in `rejections`, which every status message carries
 
 
 class Router:
-    """With `replay`, no time is too old to be believed."""
+    """With `replay`, no time is too old to be believed, and nothing is ever sent."""
 
     def __init__(self, site: Site, clock: Clock = time.time, *, replay: bool = False) -> None:
         self.rejected = 0
         self.rejections: dict[str, Rejections] = {}
         self.faults: dict[str, str] = {}  # by tag: the last thing that was wrong with a value
         self._fault: str | None = None  # of the message in hand
-        self._decoder = Decoder(site.formats, Stamper(site.zone, clock, replay))
-        self._matcher = MQTTMatcher()  # type: ignore[no-untyped-call]
-        self._routes = Memo(self._route)
-        by_filter: dict[str, list[Binding]] = {}
-        for name, tag in site.tags.items():
-            if tag.topic is not None:
-                try:
-                    check_filter(tag.topic)
-                except ValueError as error:
-                    raise OutfallError(f"tags.{name}.topic: {error}") from None
-                if tag.format not in (None, *self._decoder.formats):
-                    hint = suggest(tag.format or "", self._decoder.formats)
-                    raise OutfallError(f"tags.{name}.format: there is no format {tag.format!r}; {hint}")
-                by_filter.setdefault(tag.topic, []).append(Binding(name, tag))
-        for topic, bindings in by_filter.items():
-            self._matcher[topic] = bindings
-        self.filters = without_overlaps(by_filter)
+        stamper = Stamper(site.zone, clock, replay)
+        self._decoder = Decoder(site.formats, stamper)
+        self.routes = Routes(site.tags, self._decoder.formats)
+        self.filters = self.routes.filters
+        self._indexes = Memo(self.routes.by_format)
+        self._nodes: Nodes | None = None
+        self._rebirths: Rebirths | None = None
+        if metrics := [tag.field or "" for tag in site.tags.values() if tag.is_sparkplug]:
+            from outfall.payloads.sparkplug import nodes, rebirths
+
+            # Any folder of a metric's name may be a template that holds it.
+            wanted = {name for metric in metrics for name in accumulate(metric.split("/"), "{}/{}".format)}
+            self._nodes = nodes.Nodes(stamper, wanted)
+            if self.routes.rebirth_nodes and not replay:
+                self._rebirths = rebirths.Rebirths(self._nodes, self.routes.rebirth_nodes, clock)
 
     def decode(self, topic: str, payload: bytes, retained: bool = False) -> list[Reading]:
         """Never raises: what is wrong with a message is counted in `rejections`."""
         readings: list[Reading] = []
-        if not payload:  # how a retained message is deleted
-            return readings
         try:
-            if len(payload) > MAX_MESSAGE_BYTES:
-                raise UndecodableError(f"it is over {MAX_MESSAGE_BYTES} bytes")
-            for form, index in self._routes[topic]:
-                self._read(self._decoder.decode(payload, form)[1], index, retained, readings)
-        except UndecodableError as error:
-            self._fault = str(error)
+            if topic.startswith(SPARKPLUG):
+                self._decode_sparkplug(topic, payload, retained, readings)
+            elif payload:  # an empty one deletes a retained message
+                for form, index in self._indexes[topic]:
+                    self._decode_as(form, payload, index, retained, readings)
+        except Exception as error:  # a fault of our own must not let one message stop the plant's watch
+            readings, self._fault = [], f"{OUR_FAULT} ({type(error).__name__}); please report it"
         if self._fault:
             self._reject(topic, self._fault)
         return readings
 
     def outgoing(self) -> list[tuple[str, bytes]]:
-        return []
+        """Sparkplug rebirth requests to publish now, at QoS 0 and not retained."""
+        return self._rebirths.due() if self._rebirths else []
 
     def reset(self) -> None:
-        """The link was lost."""
+        """The link was lost. A birth may pass unheard and change what each alias means, so they are forgotten."""
+        if self._nodes:
+            self._nodes.known.clear()
+        if self._rebirths:
+            self._rebirths.hurry()
 
-    def _route(self, topic: str) -> list[tuple[str | None, Index]]:
-        by_format: dict[str | None, list[Binding]] = {}
-        for bindings in self._matcher.iter_match(topic):  # type: ignore[no-untyped-call]
-            for binding in bindings:
-                by_format.setdefault(binding.tag.format, []).append(binding)
-        return [(form, index_by_prefix(bindings)) for form, bindings in by_format.items()]
+    def _decode_as(self, form: str | None, payload: bytes, index: Index, retained: bool, out: list[Reading]) -> None:
+        whole = index[""].get(WHOLE, ())
+        try:
+            found, frames = self._decoder.decode(payload, form)
+        except UndecodableError as error:
+            self._fault = str(error)
+            # A source that says "Bad Input" once must not have its last value held for ever.
+            out += [Reading(binding.name, math.nan) for binding in whole if binding.tag.on_change and not retained]
+            return
+        self._read(frames, index, retained, out)
+        if not (out or retained or self._fault):
+            if whole:
+                self._blame(whole[0], 'the message has no "value"; set the tag\'s field')
+            elif found == "bare":
+                self._fault = "it is a bare value, but every tag on this topic has a field"
+
+    def _decode_sparkplug(self, topic: str, payload: bytes, retained: bool, out: list[Reading]) -> None:
+        # A retained birth or death says nothing of the node as it is now.
+        if self._nodes is None or retained:
+            return
+        heard = self._nodes.decode(topic, payload)
+        for origin, frames in heard.frames.items():
+            for _, index in self._indexes[origin]:
+                self._read(frames, index, retained, out)
+        self._fault = heard.fault or self._fault
 
     def _read(self, frames: list[Frame], index: Index, retained: bool, readings: list[Reading]) -> None:
         for frame in frames:
@@ -86,8 +113,8 @@ class Router:
         routine = not (stamp.bad or stamp.time_fault or stamp.historical or (retained and when is None))
         for key, raw in frame.values.items():
             for binding in wanted.get(key, ()):
-                if routine and type(raw) is float and binding.above < raw < binding.below:
-                    out.append(Reading(binding.name, raw, when))
+                if routine and (type(raw) is float or type(raw) is int) and binding.above < raw < binding.below:
+                    out.append(Reading(binding.name, float(raw), when))
                 elif reading := self._reading(binding, raw, stamp, retained):
                     out.append(reading)
 

@@ -1,0 +1,101 @@
+"""What a broker's messages hold, before any tag is set up: for `init --listen`, and for the doctor's hints."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import UTC, tzinfo
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from outfall.payloads.bindings import Binding
+from outfall.payloads.decoder import Decoder
+from outfall.payloads.frames import MAX_NAME, Frame, UndecodableError
+from outfall.payloads.layout import TIME_KEYS
+from outfall.payloads.stamps import Stamper
+from outfall.site.tag import SPARKPLUG, Tag
+
+if TYPE_CHECKING:
+    from outfall.payloads.sparkplug.nodes import Nodes
+
+MAX_FIELDS = 20_000
+
+_NOT_PLANT_DATA = ("outfall/", "outfall-replay/", "$")
+_UNIT = re.compile(r"\[[^\[]*\]|\([^(]*\)")
+_WORD = re.compile(r"[^\W_]+")
+
+
+class Field(Struct):
+    topic: str
+    field: str | None
+    format: str
+    value: float  # the last one; NaN if it was bad
+    count: int
+
+
+class Survey:
+    def __init__(self, zone: tzinfo = UTC) -> None:
+        self._stamper = Stamper(zone)
+        self._decoder = Decoder({}, self._stamper)
+        self._convert = Binding("", Tag()).convert
+        self._fields: dict[tuple[str, str], Field] = {}
+
+    def hear(self, topic: str, payload: bytes) -> None:
+        if not payload or topic.startswith(_NOT_PLANT_DATA):
+            return
+        with suppress(UndecodableError):
+            if not topic.startswith(SPARKPLUG):
+                self._note(topic, *self._decoder.decode(payload))
+            elif len(self._fields) < MAX_FIELDS:
+                for origin, frames in self._nodes.decode(topic, payload).frames.items():
+                    self._note(origin, "sparkplug", frames)
+
+    def fields(self) -> list[Field]:
+        """Every field that held a number, or said that it had none."""
+        return [self._fields[key] for key in sorted(self._fields)]
+
+    @cached_property
+    def _nodes(self) -> "Nodes":
+        from outfall.payloads.sparkplug.nodes import Nodes
+
+        return Nodes(self._stamper)
+
+    def _note(self, topic: str, form: str, frames: list[Frame]) -> None:
+        for frame in frames:
+            for key, raw in frame.values.items() if frame.prefix is not None else ():
+                if key.lower() not in (*TIME_KEYS, "bdseq") and not key.startswith(
+                    ("Node Control/", "Device Control/")
+                ):
+                    with suppress(ValueError):
+                        value = self._convert(raw)
+                        self._count(topic, f"{frame.prefix}{key}", form, math.nan if frame.stamp.bad else value)
+
+    def _count(self, topic: str, name: str, form: str, value: float) -> None:
+        if known := self._fields.get((topic, name)):
+            known.value, known.count = value, known.count + 1
+        elif len(self._fields) < MAX_FIELDS and len(topic + name) <= MAX_NAME and (topic + name).isprintable():
+            self._fields[topic, name] = Field(topic, name or None, form, value, 1)
+
+
+def match_columns(columns: Iterable[str], fields: Iterable[Field]) -> dict[str, Field]:
+    """A column goes with the one field whose topic and name end in it: `EFF_PH` with `plant/eff/ph`.
+
+    Letter case, punctuation and a unit in brackets do not count. Where there is a choice, none is made.
+    """
+    by_ending: dict[str, list[Field]] = {}
+    for field in fields:
+        words = _words(f"{field.topic}/{field.field or ''}")
+        for start in range(max(len(words) - 12, 0), len(words)):
+            by_ending.setdefault("".join(words[start:]), []).append(field)
+    candidates = {column: by_ending.get("".join(_words(column)), []) for column in columns}
+    matches = {column: found[0] for column, found in candidates.items() if len(found) == 1}
+    uses = Counter(map(id, matches.values()))
+    return {column: field for column, field in matches.items() if uses[id(field)] == 1}
+
+
+def _words(name: str) -> list[str]:
+    words = _WORD.findall(_UNIT.sub("", name).casefold())
+    return words[:-1] if words[1:] and words[-1] in ("value", "pv") else words

@@ -1,0 +1,1 @@
+"""Sparkplug B. Importing this loads protobuf, so it waits until a site has a Sparkplug tag."""
