@@ -1,0 +1,144 @@
+"""Drawing a chart as SVG."""
+
+import io
+import warnings
+from datetime import UTC
+from itertools import cycle
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.figure import Figure
+
+from outfall.engine.blocks import Floats
+from outfall.times import DAY
+from outfall_training.report.parts import Chart, Trace
+from outfall_training.report.thinning import COLUMNS, column_starts, thin_dots, thin_line
+
+_TRACES = "#1f6fb2", "#1d2733", "#2a9d8f", "#8a5fbf", "#8c6d31", "#7f8c99"
+_LEVELS = "#c62828", "#c77700", "#7f8c99"
+_SPANS = "#e9a820", "#c62828", "#7f8c99", "#2a9d8f"
+_STYLE: dict[Any, Any] = {
+    "svg.fonttype": "none",  # text stays text: small, searchable, and in any script
+    "svg.hashsalt": "outfall",
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#9aa4b0",
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "axes.xmargin": 0.01,
+    "grid.color": "#e6e9ed",
+    "xtick.color": "#505c6a",
+    "ytick.color": "#505c6a",
+}
+
+
+def draw(chart: Chart) -> str:
+    """An `<svg>` element, with all text escaped."""
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|.*constrained_layout")  # the browser's fonts draw the text
+        figure = Figure(figsize=(10, 3.1), layout="constrained")
+        axes = figure.subplots()
+        keys = _plot(axes, chart)
+        _label(axes, chart)
+        if len(keys) > 1:
+            labels, artists = zip(*keys, strict=True)
+            columns = max(1, min(6, 140 // (max(map(len, labels)) + 8)))
+            figure.legend(artists, labels, loc="outside upper left", ncols=columns, frameon=False, borderaxespad=0)
+        svg = io.StringIO()
+        figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    return "<svg" + svg.getvalue().partition("<svg")[2]
+
+
+def _plot(axes: Axes, chart: Chart) -> list[tuple[str, Artist]]:
+    """Returns the legend's keys."""
+    unit = DAY if chart.x_label is None else 1  # matplotlib counts days from the Unix epoch
+    traces = [trace for trace in chart.traces if len(trace.y)]
+    keys = []
+    for place, (trace, colour) in enumerate(zip(traces, cycle(_TRACES))):
+        names = _categories(chart)
+        x = np.array([names.index(name) for name in trace.x], float) if _is_named(trace) else np.divide(trace.x, unit)
+        if trace.style == "bars":
+            keys.append((trace.label, _bars(axes, x, trace, colour, (place, len(traces)))))
+        else:
+            keys.append((trace.label, _series(axes, x, trace, colour)))
+    for (label, level), colour in zip(chart.levels.items(), cycle(_LEVELS)):
+        keys.append((label, axes.axhline(level, color=colour, linewidth=1, linestyle="--")))
+    for (label, spans), colour in zip(chart.spans.items(), cycle(_SPANS)):
+        if spans:
+            stretches = _merge(np.array(sorted(spans)) / unit)
+            style: dict[str, Any] = {"color": colour, "alpha": 0.25, "linewidth": 0.8, "zorder": 0.6}
+            keys.append((label, axes.broken_barh(stretches, (0, 1), transform=axes.get_xaxis_transform(), **style)))
+    return keys
+
+
+def _series(axes: Axes, x: Floats, trace: Trace, colour: str) -> Artist:
+    order = np.flatnonzero(np.isfinite(x))
+    order = order[np.argsort(x[order], kind="stable")]
+    x, y = x[order], _finite(trace.y)[order]
+    if trace.low is not None and trace.high is not None:
+        starts = column_starts(x)
+        low = np.fmin.reduceat(_finite(trace.low)[order], starts)
+        high = np.fmax.reduceat(_finite(trace.high)[order], starts)
+        axes.fill_between(x[starts], low, high, color=colour, alpha=0.18, linewidth=0)
+    if trace.style == "dots":
+        shown = thin_dots(x, y)
+        size = 4 if len(shown) < 300 else 2.2
+        return axes.plot(x[shown], y[shown], "o", color=colour, markersize=size, markeredgewidth=0, zorder=3)[0]
+    shown = thin_line(x, y)
+    known = np.pad(~np.isnan(y[shown]), 1)
+    alone = np.flatnonzero(known[1:-1] & ~known[:-2] & ~known[2:]).tolist()  # a line would not show these
+    return axes.plot(x[shown], y[shown], ".-", color=colour, linewidth=0.9, markersize=3, markevery=alone)[0]
+
+
+def _bars(axes: Axes, x: Floats, trace: Trace, colour: str, place: tuple[int, int]) -> Artist:
+    """`place` is this trace's turn among those that stand side by side, and their number."""
+    order = np.argsort(x, kind="stable")
+    shown = order[thin_line(x[order], _finite(trace.y)[order])]
+    x, y = x[shown], _finite(trace.y)[shown]
+    gaps = np.diff(np.unique(x))
+    width = 0.8 * (max(gaps.min(), np.ptp(x) / COLUMNS) if len(gaps) else 1) / place[1]
+    x = x + (place[0] - (place[1] - 1) / 2) * width
+    if trace.low is not None and trace.high is not None:
+        axes.vlines(x, trace.low[shown], trace.high[shown], color="#1d2733", linewidth=1)
+    return axes.bar(x, y, width, color=colour)[0]
+
+
+def _label(axes: Axes, chart: Chart) -> None:
+    axes.grid(axis="y")
+    axes.set_ylabel(chart.y_label)
+    axes.set_xlabel(chart.x_label or "")
+    if names := _categories(chart):
+        crowded = len(names) * max(map(len, names)) > 110
+        labels = [name if len(name) <= 30 else name[:29] + "…" for name in names]
+        axes.set_xticks(range(len(names)), labels, rotation=35 * crowded, ha="right" if crowded else "center")
+    elif chart.x_label is None:
+        ticks = AutoDateLocator(UTC)  # type: ignore[no-untyped-call]
+        axes.xaxis.set_major_locator(ticks)
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(ticks, UTC))  # type: ignore[no-untyped-call]
+        axes.set_xlabel("UTC")
+
+
+def _merge(spans: Floats) -> list[tuple[float, float]]:
+    """Sorted starts and ends as starts and widths, joined where the gap is too thin to see."""
+    starts, ends = spans[:, 0], np.maximum.accumulate(spans[:, 1])
+    apart = starts[1:] - ends[:-1] > (ends[-1] - starts[0]) / (2 * COLUMNS)
+    starts, ends = starts[np.append(True, apart)], ends[np.append(apart, True)]
+    return list(zip(starts, ends - starts, strict=True))
+
+
+def _is_named(trace: Trace) -> bool:
+    return len(trace.x) > 0 and isinstance(trace.x[0], str)
+
+
+def _categories(chart: Chart) -> list[str]:
+    return list(dict.fromkeys(str(name) for trace in chart.traces if _is_named(trace) for name in trace.x))
+
+
+def _finite(values: Floats) -> Floats:
+    return np.where(np.isfinite(values), values, np.nan)
