@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 import msgspec
+from msgspec.structs import replace
 
 from outfall.payloads.documents import DocumentDecoder
 from outfall.payloads.frames import TOO_DEEP, WHOLE, Frame, UndecodableError, check_size, quote
@@ -19,8 +20,11 @@ _STRING_OR_NAN = re.compile(r'("(?:[^"\\]|\\.)*+"?)|[+-]?\b(?:nan|inf(?:inity)?)
 
 class Decoder:
     def __init__(self, formats: Mapping[str, Format], stamper: Stamper) -> None:
-        self._stamper = stamper
         self._documents = {name: DocumentDecoder(form, stamper) for name, form in {**PRESETS, **formats}.items()}
+        self._lines = {
+            name: DocumentDecoder(replace(form, name="name", fields="fields", labels="tags", time="time"), stamper)
+            for name, form in {"influx": Format(), **formats}.items()
+        }
         self._recognised = Memo(recognise)
         self.formats = [*self._documents, "influx"]
 
@@ -28,7 +32,7 @@ class Decoder:
         """The format's name, and what the message holds. With no `form`, the format is recognised."""
         check_size(length=len(payload))
         if form == "influx":
-            return self._influx(_text(payload))
+            return self._influx(_text(payload), form)
         try:
             document = _parse_json(payload)
         except RecursionError:
@@ -36,7 +40,7 @@ class Decoder:
         except (msgspec.DecodeError, UnicodeDecodeError):
             text = _text(payload)
             if not text.startswith(("{", "[", '"')):
-                return self._influx(text) if "=" in text[2:] else _bare(text)
+                return self._influx(text, form) if "=" in text[2:] else _bare(text)
             document = _parse_loose_json(text)
         if not isinstance(document, dict | list):
             return "bare", [Frame({WHOLE: document})]
@@ -50,10 +54,10 @@ class Decoder:
             document = document[0]
         return self._recognised[tuple(document)] if isinstance(document, dict) else "json"
 
-    def _influx(self, text: str) -> tuple[str, list[Frame]]:
+    def _influx(self, text: str, form: str | None) -> tuple[str, list[Frame]]:
         from outfall.payloads.influx import parse_lines
 
-        return "influx", self._documents["telegraf"].decode(parse_lines(text))
+        return "influx", self._lines.get(form or "", self._lines["influx"]).decode(parse_lines(text))
 
 
 def _text(payload: bytes) -> str:

@@ -46,7 +46,7 @@ class Survey:
     def hear(self, topic: str, payload: bytes) -> None:
         if not payload or topic.startswith(_NOT_PLANT_DATA):
             return
-        with suppress(UndecodableError):
+        with suppress(UndecodableError, RecursionError):
             if not topic.startswith(SPARKPLUG):
                 self._note(topic, *self._decoder.decode(payload))
             elif len(self._fields) < MAX_FIELDS:
@@ -66,9 +66,7 @@ class Survey:
     def _note(self, topic: str, form: str, frames: list[Frame]) -> None:
         for frame in frames:
             for key, raw in frame.values.items() if frame.prefix is not None else ():
-                if key.lower() not in (*TIME_KEYS, "bdseq") and not key.startswith(
-                    ("Node Control/", "Device Control/")
-                ):
+                if not _is_bookkeeping(key) and (key or raw is not None):
                     with suppress(ValueError):
                         value = self._convert(raw)
                         self._count(topic, f"{frame.prefix}{key}", form, math.nan if frame.stamp.bad else value)
@@ -94,6 +92,10 @@ def match_columns(columns: Iterable[str], fields: Iterable[Field]) -> dict[str, 
     matches = {column: found[0] for column, found in candidates.items() if len(found) == 1}
     uses = Counter(map(id, matches.values()))
     return {column: field for column, field in matches.items() if uses[id(field)] == 1}
+
+
+def _is_bookkeeping(key: str) -> bool:
+    return key.lower() in (*TIME_KEYS, "bdseq") or key.startswith(("Node Control/", "Device Control/"))
 
 
 def _words(name: str) -> list[str]:

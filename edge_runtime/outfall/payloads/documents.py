@@ -5,15 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from outfall.payloads.frames import (
-    MAX_NAME,
-    MAX_RECORDS,
-    Frame,
-    Stamp,
-    UndecodableError,
-    check_size,
-    series_prefix,
-)
+from outfall.payloads.frames import MAX_NAME, Frame, Stamp, UndecodableError, check_size, series_prefix
 from outfall.payloads.layout import Layout, work_out
 from outfall.payloads.memo import Memo
 from outfall.payloads.quality import error_fault
@@ -30,126 +22,115 @@ class DocumentDecoder:
 
     def __init__(self, form: Format, stamper: Stamper) -> None:
         self._stamper = stamper
-        self._layouts = Memo(partial(work_out, form=form, may_be_record=True))
-        self._field_layouts = Memo(partial(work_out, form=Format(value=()), may_be_record=False))
+        self._layouts = Memo(partial(work_out, form=form))
+        # Inside `fields` every key is a measurement's name, though one may be a quality, as Telegraf's is.
+        inner = replace(form, name=(), value=(), time=(), fields=(), labels=())
+        if form.quality:
+            inner = replace(inner, quality=None, good=None)
+        self._field_layouts = Memo(partial(work_out, form=inner))
         self._frames: list[Frame] = []
         self._visited = 0
 
     def decode(self, document: Node | list[Any]) -> list[Frame]:
-        self._frames, self._visited = [], 0
-        if isinstance(document, dict):
-            self._object(document, self._layouts[tuple(document)], "", "", _UNSTAMPED, 1)
-        else:
-            self._list(document, "", "", _UNSTAMPED, 1)
-        frames, self._frames = self._frames, []
+        frames = self._frames = []
+        self._visited = 0
+        try:
+            if isinstance(document, dict):
+                self._object(document, self._layouts[tuple(document)], "", "", _UNSTAMPED, 1)
+            else:
+                self._list(document, "", "", "", _UNSTAMPED, 1)
+        finally:
+            self._frames = []
         return frames
 
-    def _enter(self, name: str, depth: int) -> None:
-        self._visited += 1
+    def _enter(self, prefix: str, path: str, depth: int, count: int = 1) -> None:
+        self._visited += count
         check_size(self._visited, depth)
-        if len(name) > MAX_NAME:
+        if len(prefix) > MAX_NAME or len(path) > MAX_NAME:
             raise UndecodableError(f"it holds a name of more than {MAX_NAME} characters")
 
-    def _list(
-        self, items: list[Any], prefix: str, path: str, stamp: Stamp, depth: int, records: str | None = None
-    ) -> None:
-        """Items go by their name, or as a series if they have times, or else by their position."""
-        self._enter(max(prefix, path, key=len), depth)
-        shared = prefix if records is None else records
+    def _list(self, items: list[Any], shared: str, prefix: str, path: str, stamp: Stamp, depth: int) -> None:
+        """Items go by their name, or as a series if they have times, under `shared`; or else by their position."""
+        self._enter(prefix, path, depth)
         plain: Node = {}
         for index, item in enumerate(items):
-            if type(item) is dict:
+            if type(item) is list:
+                self._list(item, f"{prefix}{index}.", f"{prefix}{index}.", f"{path}{index}.", stamp, depth + 1)
+            elif type(item) is not dict:
+                self._enter(prefix, path, depth)
+                plain[str(index)] = item
+            else:
                 layout = self._layouts[tuple(item)]
-                if layout.name is not None and layout.value is not None:
+                name = _name(item, layout)
+                if layout.fields:
                     start = shared
-                elif type(name := item.get(layout.name)) is str and not layout.fields:
+                elif name is not None:
                     start = f"{shared}{name}."
                 else:
-                    start = shared if layout.time or layout.fields else f"{prefix}{index}."
+                    start = shared if layout.time else f"{prefix}{index}."
                 self._object(item, layout, start, f"{path}{index}.", stamp, depth + 1, listed=True)
-            elif type(item) is list:
-                self._list(item, f"{prefix}{index}.", f"{path}{index}.", stamp, depth + 1)
-            elif index < MAX_RECORDS:
-                plain[str(index)] = item
         if plain:
             self._frames.append(Frame(plain, stamp, prefix, path))
 
     def _object(
         self, node: Node, layout: Layout, prefix: str, path: str, stamp: Stamp, depth: int, listed: bool = False
     ) -> None:
-        self._enter(prefix if len(prefix) > len(path) else path, depth)
+        self._enter(prefix, path, depth)
         stamp = self._stamp(node, layout, stamp)
         plain = node
         if not _NESTED.isdisjoint(map(type, node.values())):
             plain = {key: raw for key, raw in node.items() if type(raw) not in _NESTED or not raw}
-            self._children(node, layout, prefix, path, stamp, depth + 1)
-        if layout.field_checks:
-            plain = self._without_bad_fields(plain, node, layout, prefix, path, stamp)
-        if layout.value is not None:
-            self._record(node, layout, prefix, stamp, listed)
-            self._frames.append(Frame(plain, stamp, None, path))
-            return
-        if stamp.bad and (layout.checks or layout.errors):  # a failed record may have no value at all
-            self._frames.append(Frame({prefix[:-1]: None}, stamp))
-        self._frames.append(Frame(plain, stamp, prefix, path))
+            self._children(node, layout, prefix, path, stamp, depth + 1, listed)
+        for field, (key, check) in layout.field_checks:
+            if field in plain and (bad := check(node[key])):
+                plain = dict(plain) if plain is node else plain
+                self._frames.append(Frame({field: plain.pop(field)}, replace(stamp, bad=bad), prefix, path))
+        self._frames.append(Frame(plain, stamp, None if layout.is_one_value else prefix, path))
+        if layout.value in plain or (stamp.bad and layout.checks):  # a failed record may have no value at all
+            self._record(plain.get(layout.value or ""), prefix, None if listed else _name(node, layout), stamp)
 
-    def _record(self, node: Node, layout: Layout, prefix: str, stamp: Stamp, listed: bool) -> None:
-        assert layout.value is not None
-        raw = node[layout.value]
-        if type(raw) in _NESTED and raw:
-            return
-        name = node.get(layout.name) if layout.name else None
-        if type(name) not in (str, int):
-            self._frames.append(Frame({prefix[:-1]: raw}, stamp))
-        elif listed:
-            self._frames.append(Frame({f"{prefix}{name}": raw}, stamp))
-        else:
-            self._frames += Frame({f"{prefix}{name}": raw}, stamp), Frame({prefix[:-1]: raw}, stamp, None, "")
+    def _record(self, raw: object, prefix: str, name: str | None, stamp: Stamp) -> None:
+        """An object that is one value goes by its place, and also by its own name. At the top, that name leads."""
+        place = Frame({prefix[:-1]: raw}, stamp)
+        self._frames.append(place)
+        if name is not None:
+            named = Frame({prefix + name: raw}, stamp)
+            self._frames.append(named)
+            second = named if prefix else place
+            second.prefix, second.alias = None, ""
 
-    def _children(self, node: Node, layout: Layout, prefix: str, path: str, stamp: Stamp, depth: int) -> None:
+    def _children(
+        self, node: Node, layout: Layout, prefix: str, path: str, stamp: Stamp, depth: int, listed: bool
+    ) -> None:
         for key, child in node.items():
-            if type(child) not in _NESTED:
+            if type(child) not in _NESTED or key == layout.labels:
                 continue
             start, way = prefix if key == layout.value else f"{prefix}{key}.", f"{path}{key}."
             if type(child) is list:
-                self._list(child, start, way, stamp, depth, prefix if key in layout.records else None)
+                self._list(child, prefix if key in layout.records else start, start, way, stamp, depth)
             elif key in layout.fields:
-                start = prefix + _series(node, layout)
+                name, labels = _name(node, layout), node.get(layout.labels or "")
+                if name is not None and isinstance(labels, dict):
+                    start = prefix + series_prefix(name, labels.items())
+                else:
+                    start, way = prefix, f"{name}:" if listed and name is not None else way
                 self._object(child, self._field_layouts[tuple(child)], start, way, stamp, depth)
-            elif key in layout.errors:
-                self._failures(child, prefix, stamp)
-            elif key != layout.labels:
+            elif key in layout.failures:
+                self._enter(prefix, path, depth, len(child))
+                faults = ((name, error_fault("its error", code)) for name, code in child.items())
+                self._frames += (Frame({name: None}, replace(stamp, bad=bad), prefix) for name, bad in faults if bad)
+            else:
                 self._object(child, self._layouts[tuple(child)], start, way, stamp, depth)
-
-    def _failures(self, errors: Node, prefix: str, stamp: Stamp) -> None:
-        for name, code in errors.items():
-            self._enter(name, 0)
-            if bad := error_fault("its error", code):
-                self._frames.append(Frame({name: None}, replace(stamp, bad=bad), prefix))
 
     def _stamp(self, node: Node, layout: Layout, inherited: Stamp) -> Stamp:
         bad = inherited.bad
         for key, check in layout.checks:
             bad = bad or check(node[key])
-        for key in layout.errors:
-            if layout.value is not None or type(node[key]) is not dict:
-                bad = bad or error_fault(key, node[key])
         if layout.time is not None and node[layout.time] is not None:
             return self._stamper.stamp(node[layout.time], bad)
         return inherited if bad is inherited.bad else replace(inherited, bad=bad)
 
-    def _without_bad_fields(
-        self, plain: Node, node: Node, layout: Layout, prefix: str, path: str, stamp: Stamp
-    ) -> Node:
-        plain = dict(plain)
-        for field, (key, check) in layout.field_checks:
-            if field in plain and (bad := check(node[key])):
-                self._frames.append(Frame({field: plain.pop(field)}, replace(stamp, bad=bad), prefix, path))
-        return plain
 
-
-def _series(node: Node, layout: Layout) -> str:
-    labels = node.get(layout.labels) if layout.labels else None
-    if layout.name is None or not isinstance(labels, dict):
-        return ""
-    return series_prefix(str(node[layout.name]), labels.items())
+def _name(node: Node, layout: Layout) -> str | None:
+    name = None if layout.name is None else node[layout.name]
+    return str(name) if type(name) is str or type(name) is int else None

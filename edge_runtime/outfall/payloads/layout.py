@@ -37,39 +37,46 @@ class Layout(Struct, frozen=True):
     labels: str | None
     records: list[str]
     fields: list[str]
-    errors: list[str]
+    failures: list[str]  # each may hold an object of failed names
     checks: list[Check]
     field_checks: list[tuple[str, Check]]  # each marks one field only, as `ph_quality` does `ph`
+    is_one_value: bool  # every other key is about that value
 
 
-def work_out(keys: tuple[str, ...], form: Format, may_be_record: bool) -> Layout:
+def work_out(keys: tuple[str, ...], form: Format) -> Layout:
     spelling = {key.lower(): key for key in keys}
 
     def find(chosen: Keys | None, usual: tuple[str, ...] = ()) -> list[str]:
         wanted = usual if chosen is None else (chosen,) if isinstance(chosen, str) else chosen
-        return [spelling[key.lower()] for key in wanted if key.lower() in spelling]
+        return [spelling[key] for key in map(str.lower, wanted) if key in spelling]
 
     def first(chosen: Keys | None, usual: tuple[str, ...] = ()) -> str | None:
         return next(iter(find(chosen, usual)), None)
 
-    value = first(form.value, _VALUE) if may_be_record else None
-    if form.value is None and value == "V":  # volts
-        value = None
-    errors = find(form.error, _ERROR)
-    checks = [_quality(key, form) for key in find(form.quality, _QUALITY if value is None else _RECORD_QUALITY)]
+    name, value = first(form.name, _NAME), first(form.value, _VALUE)
+    time = first(form.time, _RECORD_TIME if value else TIME_KEYS)
+    failures = find(form.error, ("errors",))
+    checks = [_quality(key, form) for key in find(form.quality, _RECORD_QUALITY if value else _QUALITY)]
     if form.quality is None:
-        checks += [(key, partial(status_fault, key)) for key in find(_STATUS)]
+        checks += [(key, partial(status_fault, key)) for key in find(_STATUS) if key not in dict(checks)]
+    checks += [(key, partial(_own_error if key in failures else error_fault, key)) for key in find(form.error, _ERROR)]
+    about_value = {name, value, time, *find(("unit", "units")), *(key for key, _ in checks)}
     return Layout(
-        name=first(form.name, _NAME) if may_be_record else None,
+        name=name,
         value=value,
-        time=first(form.time, TIME_KEYS if value is None else _RECORD_TIME),
+        time=time,
         labels=first(form.labels),
         records=find(form.records, _RECORDS),
         fields=find(form.fields),
-        errors=errors,
+        failures=failures,
         checks=checks,
         field_checks=[] if form.quality == () else _field_checks(keys, form),
+        is_one_value=value is not None and about_value.issuperset(keys),
     )
+
+
+def _own_error(key: str, mark: object) -> str | None:
+    return None if isinstance(mark, dict) else error_fault(key, mark)
 
 
 def _quality(key: str, form: Format) -> Check:

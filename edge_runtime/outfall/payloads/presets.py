@@ -12,6 +12,7 @@ PRESETS = {
     "opcua": Format(
         records="Messages",
         fields="Payload",
+        name=("DataSetWriterId", "DataSetWriterName"),
         value=("Value", "Body"),
         quality=("Status", "StatusCode"),
         good=(*OPC_UA_GOOD, "good"),
@@ -24,8 +25,8 @@ _TELLTALE_KEYS = [
     ("siemens", {"records", "seq"}),
     ("telegraf", {"fields", "name", "tags"}),
     ("neuron", {"node", "group", "timestamp"}),
-    ("opcua", {"MessageId", "Messages"}),
-    ("opcua", {"MessageType", "Messages"}),
+    ("opcua", {"Messages"}),
+    ("opcua", {"Payload", "Status"}),
     ("opcua", {"DataSetWriterId"}),
     ("advantech", {"s", "t", "q", "c"}),
     ("chirpstack", {"deviceInfo", "fPort"}),

@@ -1,6 +1,7 @@
 """Which tags each topic feeds, and what to subscribe to for them."""
 
 from collections.abc import Collection
+from functools import cache
 
 from paho.mqtt.matcher import MQTTMatcher
 
@@ -24,18 +25,26 @@ class Routes:
                     raise OutfallError(f"tags.{name}.topic: {error}") from None
         self.filters = without_overlaps(subscriptions)
         self._matcher = MQTTMatcher()  # type: ignore[no-untyped-call]
-        for topic, bindings in self._by_filter.items():
-            self._matcher[topic] = bindings
-
-    def bindings(self, topic: str) -> list[Binding]:
-        is_sparkplug = topic.startswith(SPARKPLUG)
-        found = self._matcher.iter_match(topic)  # type: ignore[no-untyped-call]
-        return [binding for bindings in found for binding in bindings if binding.tag.is_sparkplug == is_sparkplug]
+        for topic in self._by_filter:
+            self._matcher[topic] = topic
+        self._indexes = cache(self._index)  # by filters, not topics: wildcards may match topics without end
 
     def by_format(self, topic: str) -> list[tuple[str | None, Index]]:
+        return self._indexes(self._matching(topic))
+
+    def tags_on(self, topic: str) -> list[str]:
+        return [binding.name for found in self._matching(topic) for binding in self._by_filter[found]]
+
+    def _matching(self, topic: str) -> tuple[str, ...]:
+        """A plain `#` does not reach into Sparkplug."""
+        filters = self._matcher.iter_match(topic)  # type: ignore[no-untyped-call]
+        return tuple(dict.fromkeys(f for f in filters if f.startswith(SPARKPLUG) == topic.startswith(SPARKPLUG)))
+
+    def _index(self, filters: tuple[str, ...]) -> list[tuple[str | None, Index]]:
         groups: dict[str | None, list[Binding]] = {}
-        for binding in self.bindings(topic):
-            groups.setdefault(binding.tag.format, []).append(binding)
+        for found in filters:
+            for binding in self._by_filter[found]:
+                groups.setdefault(binding.tag.format, []).append(binding)
         return [(form, index_by_prefix(bindings)) for form, bindings in groups.items()]
 
     def _add(self, topic: str, binding: Binding) -> str:

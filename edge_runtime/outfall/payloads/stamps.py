@@ -20,9 +20,17 @@ class Stamper:
     def __init__(self, zone: tzinfo, clock: Clock = time.time, replay: bool = False) -> None:
         self._zone = zone
         self._clock = clock
+        self._last: tuple[object, Stamp] = object(), Stamp()
         self._earliest = -_LATEST if replay else _EARLIEST
 
     def stamp(self, raw: object, bad: str | None = None) -> Stamp:
+        last_raw, stamp = self._last
+        if raw != last_raw or bad != stamp.bad:  # the records of one message mostly share a time
+            stamp = self._stamp(raw, bad)
+            self._last = raw, stamp
+        return stamp
+
+    def _stamp(self, raw: object, bad: str | None) -> Stamp:
         try:
             moment = self._parse(raw.strip()) if isinstance(raw, str) else _from_count(raw)
         except (ValueError, OverflowError):
