@@ -1,9 +1,12 @@
-"""A history as it was understood."""
+"""A history as it was understood, with an account of what was used and what was dropped."""
+
+from enum import IntEnum
 
 from msgspec import Struct
 
 from outfall.engine.blocks import Floats, Ints
-from outfall_training.report.parts import Note, Section
+from outfall.times import format_time
+from outfall_training.report.parts import Note, Section, Table
 
 
 class Series(Struct, frozen=True):
@@ -11,7 +14,7 @@ class Series(Struct, frozen=True):
     values: Floats  # NaN where the source says bad or missing
 
 
-class Episode(Struct, frozen=True):
+class Episode(Struct, frozen=True, order=True):
     """A labelled stretch of time, both ends included. One that is not `real` is a known false alarm."""
 
     start: int
@@ -20,12 +23,93 @@ class Episode(Struct, frozen=True):
     name: str = ""
 
 
+class Kind(IntEnum):
+    """What became of a cell. The order matters: see the comments."""
+
+    PLAIN = 0
+    BELOW = 1
+    ABOVE = 2
+    OUT_OF_RANGE = 3  # from here on, it is not used
+    NOT_DETECTED = 4  # from here on, its value is NaN
+    WORD = 5
+    MISSING_CODE = 6
+    BAD_QUALITY = 7
+    OTHER_UNIT = 8  # from here on, it is no part of the series
+    REPEATED = 9
+    CORRECTED = 10
+    TOO_LATE = 11
+
+
+_REASONS = {
+    Kind.OUT_OF_RANGE: "outside sensor_range",
+    Kind.NOT_DETECTED: "under a detection limit that is not given",
+    Kind.WORD: "with no number",
+    Kind.MISSING_CODE: "with a value that means missing",
+    Kind.BAD_QUALITY: "of bad quality",
+    Kind.OTHER_UNIT: "in another unit",
+    Kind.REPEATED: "repeated",
+    Kind.CORRECTED: "replaced by another for the same time",
+    Kind.TOO_LATE: "after the end asked for",
+}
+
+
+class Tally(Struct, frozen=True):
+    """What became of one tag's cells."""
+
+    sources: list[str]
+    counts: list[int]  # by kind
+    words: list[str]
+
+    @property
+    def used(self) -> int:
+        return sum(self.counts[: Kind.OUT_OF_RANGE])
+
+    @property
+    def share_below(self) -> float:
+        undetected = self.counts[Kind.NOT_DETECTED]
+        return (self.counts[Kind.BELOW] + undetected) / max(self.used + undetected, 1)
+
+    @property
+    def dropped(self) -> str:
+        examples = {Kind.WORD: f" ({', '.join(repr(word.strip()[:30]) for word in self.words[:3])})"}
+        found = (kind for kind in _REASONS if self.counts[kind])
+        return ", ".join(f"{self.counts[kind]:,} {_REASONS[kind]}{examples.get(kind, '')}" for kind in found)
+
+    def __str__(self) -> str:
+        line = f"used {counted(self.used, 'reading')}"
+        if self.share_below:
+            line += f", {100 * self.share_below:.3g}% under the detection limit"
+        if self.counts[Kind.ABOVE]:
+            line += f", {self.counts[Kind.ABOVE]:,} over the range and taken at its top"
+        return f"{line}; dropped {self.dropped}" if self.dropped else line
+
+
 class History(Struct, frozen=True):
     readings: dict[str, Series]  # for every tag
     labels: dict[str, list[Episode]] = {}  # by detector
+    tallies: dict[str, Tally] = {}  # for the tags that were found
+    notes: list[Note] = []  # about files and sheets
 
     def account(self) -> list[str]:
-        return [f"{tag}: {len(series.times):,} readings" for tag, series in self.readings.items()]
+        tags = (f"  {tag}: {tally}" for tag, tally in self.tallies.items())
+        return [self._period(), *tags, *(note.text for note in self.notes)]
 
     def section(self) -> Section:
-        return Section("History", [Note(line) for line in self.account()])
+        columns = ["Tag", "From", "Readings used", "Under the detection limit, %", "Dropped"]
+        rows: list[list[str | float | None]] = [
+            [tag, "; ".join(tally.sources), tally.used, round(100 * tally.share_below, 1), tally.dropped]
+            for tag, tally in self.tallies.items()
+        ]
+        figures = {
+            tag: {"used": tally.used, "dropped": sum(tally.counts) - tally.used, "share_below_limit": tally.share_below}
+            for tag, tally in self.tallies.items()
+        }
+        return Section("History", [Note(self._period()), Table("Tags", columns, rows), *self.notes], figures)
+
+    def _period(self) -> str:
+        ends = [int(series.times[end]) for series in self.readings.values() if len(series.times) for end in (0, -1)]
+        return f"History from {format_time(min(ends))} to {format_time(max(ends))}" if ends else "No readings"
+
+
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'' if count == 1 else 's'}"

@@ -55,9 +55,9 @@ def _read_bytes(path: Path) -> bytes:
 
 def _read_workbook(path: Path, data: bytes) -> Iterator[Sheet]:
     try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(data), load_merged_cells=False)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         for name in book.sheet_names:
-            page = book.get_sheet_by_name(name)
+            page = book.get_sheet_by_name(name, load_merged_cells=False)
             if page.total_height * page.total_width > _MOST_CELLS:
                 raise OutfallError(f"{path}, sheet {name!r} spans over 100 million cells; save it as CSV")
             rows = page.to_python(skip_empty_area=False, preserve_errors=True)
@@ -143,7 +143,7 @@ def _from_rows(path: Path, name: str, rows: Rows, mark: str | None) -> Iterator[
         rows = [list(column) for column in zip_longest(*rows, fillvalue="")]
     if header := find_header(_top(rows)):
         body = [
-            pl.Series([row[column] or None if column < len(row) else None for row in rows[header.end :]], dtype=str)
+            pl.Series([row[column] or None if column < len(row) else None for row in rows[header.end :]], dtype=pl.String)
             for column in range(len(header.headings) + 1)
         ]
         yield from _split(Sheet(path, name, header.headings, body, header.end + 1, mark), header)

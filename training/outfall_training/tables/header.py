@@ -84,7 +84,7 @@ def _find_data(rows: Rows) -> tuple[int, list[bool]]:
     dated = [[bool(DATE.match(cell)) for cell in column] for column in zip(*rows, strict=True)]
     key = max(range(len(dated)), key=lambda column: sum(dated[column]))
     with_numbers = [has_date for has_date, count in zip(dated[key], numbers, strict=True) if count]
-    if any(dated[key]) and (sum(with_numbers) * 30 >= len(with_numbers) and any(with_numbers) or not with_numbers):
+    if any(dated[key]) and ((sum(with_numbers) * 30 >= len(with_numbers) and any(with_numbers)) or not with_numbers):
         return key, dated[key]
     first = next(n for n, row in enumerate(rows) if any(row))
     is_data = [count > 0 and (n > first or count == sum(map(bool, rows[n]))) for n, count in enumerate(numbers)]
@@ -104,7 +104,7 @@ def _headings(above: Rows, main: list[str], below: Rows, key: int) -> list[Headi
     units = next((row for row in extra if _holds_units(row, key)), [""] * len(main))
     extra = [row for row in extra if row is not units]
     spanning = next((row for row in reversed(above) if row in extra), [""] * len(main))
-    groups = accumulate(spanning, lambda left, cell: cell or left)
+    groups: list[str] = list(accumulate(spanning, lambda left, cell: cell or left))
     headings = []
     for column, (text, group) in enumerate(zip(main, groups, strict=True)):
         others = tuple(row[column] for row in extra if row[column])

@@ -1,0 +1,37 @@
+"""`outfall tidy`: the history as it was understood, with a row for each step."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+import numpy as np
+
+from outfall.arguments import add_history, add_output, add_site
+from outfall.errors import OutfallError
+from outfall.site import Site, load_site
+from outfall.site.tag import Tag
+from outfall_training.history.record import counted
+from outfall_training.steps import to_block
+from outfall_training.tables import write_csv
+from outfall_training.terminal import console, load_history
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_site(parser)
+    add_history(parser)
+    add_output(parser, "FILE")
+
+
+def run(arguments: Namespace) -> None:
+    output: Path = arguments.output
+    if output.exists() and any(output.samefile(path) for path in (arguments.site, *arguments.history)):
+        raise OutfallError(f"{output} is one of the files to read; choose another name for the output")
+    site = load_site(arguments.site)
+    if "time" in site.tags:
+        raise OutfallError("a tag named 'time' would share its column with the time; rename it")
+    history = load_history(site, arguments.history)
+    # Taken as sensors, lab results stand in the step in which they were sampled, and nothing is held over.
+    plain = {name: Tag(sensor_range=tag.sensor_range) for name, tag in site.tags.items()}
+    block = to_block(Site(site.name, site.step, plain), history)
+    times = (block.first + np.arange(len(block))) * site.step
+    write_csv(output, {"time": times, **dict(zip(site.tags, block.values.T, strict=True))}, times=["time"])
+    console.print(f"Wrote {counted(len(block), 'step')} of {site.step} to {output}")

@@ -1,0 +1,173 @@
+"""How a sheet is laid out: wide, with a column for each quantity, or long, with a row for each reading."""
+
+import re
+from bisect import bisect
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+import polars as pl
+
+from outfall.errors import OutfallError
+from outfall_training.history import roles
+from outfall_training.history.channel import Channel
+from outfall_training.history.quality import Quality
+from outfall_training.history.timeline import Timeline
+from outfall_training.tables import Sheet, fold
+from outfall_training.tables.header import NUMBER, tidy_cell
+from outfall_training.tables.units import split_unit
+
+_MOST_SERIES = 20_000
+_CUT = re.compile(r"[\W_]+|(?<=[a-z\d])(?=[A-Z])")
+
+
+def find_channels(sheet: Sheet, timelines: list[Timeline]) -> list[Channel]:
+    timed = {column for timeline in timelines for column in timeline.columns}
+    free = [column for column, heading in enumerate(sheet.headings) if column not in timed and heading.text]
+    numeric = [column for column in free if any(map(NUMBER.fullmatch, sheet.samples[column]))]
+    worded = [column for column in free if column not in numeric and sheet.samples[column]]
+    names, values = roles.having(sheet, roles.NAME, free), roles.having(sheet, roles.VALUE, free)
+    names.sort(key=lambda column: column not in worded)
+    points = roles.having(sheet, roles.POINT, free)
+    points = [column for column in points if column in worded or values or _is_coded(sheet, column)]
+    timeline = _best(timelines)
+    if not values and len(unclaimed := [c for c in numeric if not roles.having(sheet, roles.QUALITY, [c])]) == 1:
+        values = unclaimed
+    if names and values and names[0] != values[0] and (names[0] in worded or _is_coded(sheet, names[0])):
+        points += _separating(timeline, names[:1] + points, worded, values[0])
+        return list(_long(timeline, names, values[0], points, free))
+    points += _separating(timeline, points, worded, numeric[0]) if numeric else []
+    if points and values and len(numeric) <= 2:
+        return list(_long(timeline, points[-1:], values[0], points[:-1], free))
+    channels = list(_wide(timelines, [column for column in free if column not in points], numeric))
+    if not points:
+        return channels
+    return [replace(channel, rows=rows, points=keys) for keys, rows in _groups(sheet, points) for channel in channels]
+
+
+def _is_coded(sheet: Sheet, column: int) -> bool:
+    """Whether numbers identify something, as opposed to a column of readings that is called Sensor."""
+    return all(re.fullmatch(r"\d+|.*[^\d.,e+-].*", cell) for cell in sheet.samples[column])
+
+
+def _best(timelines: list[Timeline]) -> Timeline:
+    """Of several times for one row: when it was sampled, the end of its period, and one that gives its zone."""
+
+    def merit(timeline: Timeline) -> tuple[bool, ...]:
+        heading, cells = timeline.sheet.headings[timeline.date[0]], timeline.sheet.samples[timeline.date[0]]
+        is_full = timeline.text.null_count() * 2 <= len(timeline.text)
+        has_role = (roles.rank(heading, role) is not None for role in (roles.PAPERWORK, roles.SAMPLED, roles.TIME))
+        paperwork, sampled, is_time = has_role
+        is_end = roles.rank(heading, roles.END) is not None and len(set(cells)) > 1
+        has_clock = timeline.clock is not None or ":" in cells[0]
+        is_utc = "utc" in heading.text.lower() or bool(re.search(r":\d\d.*(Z|[+-]\d\d:?\d\d)$", cells[0]))
+        return not paperwork, is_full, sampled, len(set(cells)) > 1, is_end, has_clock, is_utc, is_time
+
+    return max(timelines, key=merit) if timelines[1:] else timelines[0]
+
+
+def _separating(timeline: Timeline, keys: list[int], worded: list[int], value: int) -> list[int]:
+    """A column of words, under any heading, that tells apart rows which otherwise keep sharing their time."""
+    sheet = timeline.sheet
+    notes = roles.having(sheet, roles.QUALITY + roles.UNIT, worded)
+    candidates = [column for column in worded if column not in keys + notes and len(set(sheet.samples[column])) > 1]
+    if not candidates:
+        return []
+
+    def distinct(*columns: int) -> int:
+        cells = [timeline.text.rename("time"), *(sheet.columns[c].rename(str(c)) for c in {*keys, *columns})]
+        return pl.DataFrame(cells).hash_rows().n_unique()
+
+    stamps, readings = distinct(), distinct(value)
+    if readings < stamps * 1.3:
+        return []
+    candidates.sort(key=lambda column: sheet.columns[column].n_unique())
+    repeating = (column for column in candidates if sheet.columns[column].n_unique() <= max(stamps, readings / 2))
+    return [column for column in repeating if distinct(column) >= readings * 0.9][:1]
+
+
+def _groups(sheet: Sheet, keys: list[int]) -> Iterator[tuple[list[str], pl.Series]]:
+    """The rows that share their keys, however those are spaced or capitalised."""
+    table = pl.DataFrame([sheet.columns[column].rename(str(column)) for column in keys]).with_row_index()
+    grouped = table.group_by(table.columns[1:], maintain_order=True).agg("index")
+    if len(grouped) > _MOST_SERIES:
+        headings = " and ".join(repr(sheet.headings[column].text) for column in keys)
+        raise OutfallError(f"{sheet}: {headings} name over {_MOST_SERIES:,} series; export only those that you need")
+    groups: dict[tuple[str, ...], tuple[list[str], list[pl.Series]]] = {}
+    for cells, rows in zip(grouped.drop("index").rows(), grouped["index"], strict=True):
+        texts = [tidy_cell(cell or "") for cell in cells]
+        if texts[0] != sheet.headings[keys[0]].text:
+            groups.setdefault(tuple(text.casefold() for text in texts), (texts, []))[1].append(rows)
+    return ((texts, pl.concat(parts).sort()) for texts, parts in groups.values() if any(texts))
+
+
+def _long(timeline: Timeline, names: list[int], value: int, points: list[int], free: list[int]) -> Iterator[Channel]:
+    sheet = timeline.sheet
+    flags = [column for column in roles.having(sheet, roles.QUALITY, free) if column != value]
+    qualities = [Quality(sheet, timeline.conventions, column) for column in flags]
+    if opc := [quality for quality in qualities if quality.is_opc]:
+        qualities = opc[:1]
+    unit, limit = (next(iter(roles.having(sheet, role, free)), None) for role in (roles.UNIT, roles.LIMIT))
+    for (name, *where), rows in _groups(sheet, [names[0], *points]):
+        where = list(filter(None, where))
+        short, own_unit = split_unit(name)
+        others = [tidy_cell(sheet.columns[column][rows[0]] or "") for column in names[1:]]
+        aliases = [short, *others, *(where if fold(name) == "value" else ()), *(f"{point} {name}" for point in where)]
+        if unit is not None:
+            own_unit = tidy_cell(min(sheet.columns[unit].gather(rows).drop_nulls().mode(), default=""))
+        own_unit = own_unit or sheet.headings[value].unit
+        yield Channel(name, aliases, own_unit, where, timeline, value, rows, qualities, unit, limit)
+
+
+def _wide(timelines: list[Timeline], columns: list[int], numeric: list[int]) -> Iterator[Channel]:
+    sheet = timelines[0].sheet
+    qualities, owners = _qualities(timelines[0], columns), _owners(timelines, columns, numeric)
+    for column in columns:
+        heading, timeline = sheet.headings[column], owners[column]
+        name = heading.text
+        aliases = [heading.name, re.sub(r"(?i)[ ._]+\(?value ?y?\)?$", "", name), *heading.others]
+        aliases += [f"{heading.group} {name}", f"{heading.name} ({heading.unit})", f"{heading.name} [{heading.unit}]"]
+        if roles.rank(heading, roles.VALUE) is not None:  # its name is above it, or is the file's
+            name, aliases = heading.group or name, [*aliases, name, sheet.name or sheet.path.stem]
+        points = [heading.group] if heading.group not in ("", name) else []
+        yield Channel(name, aliases, heading.unit, points, timeline, column, qualities=qualities.get(column, []))
+
+
+def _owners(timelines: list[Timeline], columns: list[int], numeric: list[int]) -> dict[int, Timeline]:
+    """Where each tag has a time column of its own, that stands on its left; in a mirrored table, on its right."""
+    headings = timelines[0].sheet.headings
+    measured = [each for each in timelines if roles.rank(headings[each.date[0]], roles.PAPERWORK) is None] or timelines
+    runs: dict[int, list[Timeline]] = {}  # by how many columns of numbers come before
+    for timeline in measured:
+        runs.setdefault(bisect(numeric, timeline.date[0]), []).append(timeline)
+    best = [_best(run) for run in runs.values()]
+    places = [timeline.date[0] for timeline in best]
+    is_mirrored = 0 not in runs and len(numeric) in runs
+    return {c: best[min(max(bisect(places, c) - (not is_mirrored), 0), len(best) - 1)] for c in columns}
+
+
+def _qualities(timeline: Timeline, columns: list[int]) -> dict[int, list[Quality]]:
+    """`NH4 quality` is about NH4. A bare `Quality` is about its neighbour if there are several, and else about all."""
+    sheet, found = timeline.sheet, defaultdict(list)
+    by_name = {roles.bare(re.sub(r"(?i)\Wvalue ?y?\W?$|_value$", "", sheet.headings[c].name)): c for c in columns}
+    unnamed = roles.having(sheet, roles.QUALITY, columns)
+    for column in columns:
+        text = sheet.headings[column].text
+        may_be_data = bool(re.search("(?i)status|error|[^a-z][qf]$", text))
+        if column in unnamed:
+            others = [other for other in columns if other not in unnamed]
+            about = [other for other in others if other < column][-1:] if unnamed[1:] else others
+            if may_be_data and len(about) > 1:
+                continue
+        else:
+            cuts = ((roles.bare(text[: cut.start()]), roles.bare(text[cut.start() :])) for cut in _CUT.finditer(text))
+            pairs = [pair for a, b in cuts for pair in ((a, b), (b, a))]
+            about = [by_name[name] for name, rest in pairs if name in by_name and _is_suffix(rest)][:1]
+        quality = Quality(sheet, timeline.conventions, column, may_be_data)
+        for other in about:
+            found[other].append(quality)
+    return found
+
+
+def _is_suffix(word: str) -> bool:
+    return any(suffix.fullmatch(word) for suffix in roles.QUALITY_SUFFIX)

@@ -1,0 +1,83 @@
+"""One tag's readings from several sheets, as one series."""
+
+from itertools import combinations
+
+import numpy as np
+import polars as pl
+
+from outfall.engine.blocks import Floats, Ints
+from outfall.errors import OutfallError
+from outfall_training.history.channel import Readings
+from outfall_training.history.record import Kind
+from outfall_training.tables import fold
+
+
+def check_same_quantity(parts: list[Readings]) -> None:
+    """Sheets may follow one another, or repeat one another. Two that tell of one period differently are two things."""
+    for first, second in combinations(parts, 2):
+        if _differ(first, second):
+            sheets = [part.channel.sheet for part in (first, second)]
+            if sheets[0].path == sheets[1].path and sheets[0].name == sheets[1].name:
+                mend = "put each table on a sheet of its own"
+            elif first.channel.point != second.channel.point and first.channel.points and second.channel.points:
+                mend = f'set point = "{first.channel.point}" or point = "{second.channel.point}"'
+            else:
+                names = [sheet.name if sheets[0].name != sheets[1].name else "" for sheet in sheets]
+                options = (f'sheet = "{name or sheet.path.name}"' for name, sheet in zip(names, sheets, strict=True))
+                mend = "set " + " or ".join(options)
+            raise OutfallError(f"{first.channel} and {second.channel} differ over the same period; {mend}")
+
+
+def _differ(first: Readings, second: Readings) -> bool:
+    if not (len(first.times) and len(second.times)):
+        return False
+    if first.channel.points and second.channel.points and fold(first.channel.point) != fold(second.channel.point):
+        return (first.channel.rows is not None and second.channel.rows is not None) or _disagree(first, second)
+    return _disagree(first, second)
+
+
+def _disagree(first: Readings, second: Readings) -> bool:
+    start, end = max(first.times[0], second.times[0]), min(first.times[-1], second.times[-1])
+    if start > end:
+        return False
+    a, b = (_good_between(part, start, end) for part in (first, second))
+    _, in_a, in_b = np.intersect1d(a[0], b[0], return_indices=True)
+    conflicts = int((~np.isclose(a[1][in_a], b[1][in_b], rtol=0.005)).sum())
+    if len(in_a) > 2 * conflicts:
+        return False
+    shared = max(len(a[0]) / len(first.times), len(b[0]) / len(second.times))
+    if first.channel.sheet.path == second.channel.sheet.path:
+        return shared >= 0.5 or conflicts >= 3
+    if conflicts >= 3 or conflicts == len(first.times) == len(second.times):
+        return True
+    if min(len(a[0]), len(b[0])) < 5:  # a few corrections
+        return False
+    (low_a, high_a), (low_b, high_b) = np.quantile(a[1], [0.1, 0.9]), np.quantile(b[1], [0.1, 0.9])
+    return bool(low_a > high_b or low_b > high_a)
+
+
+def _good_between(part: Readings, start: int, end: int) -> tuple[Ints, Floats]:
+    inside = (part.times >= start) & (part.times <= end) & ~np.isnan(part.values)
+    return part.times[inside], part.values[inside]
+
+
+def merge(parts: list[Readings], is_lab: bool) -> tuple[Ints, Floats, Ints]:
+    """Times, values and kinds. A repeat, or a reading that a later one corrects, has that as its kind."""
+    times = np.concatenate([part.times for part in parts])
+    values, kinds = np.concatenate([part.values for part in parts]), np.concatenate([part.kinds for part in parts])
+    if (np.diff(times) > 0).all():
+        return times, values, kinds
+    order = np.argsort(times, kind="stable")
+    times, values, kinds = times[order], values[order], kinds[order]
+    # A sensor may say two things within one stamp, but a lab's second result is a correction.
+    age = np.arange(len(times)) if is_lab else np.repeat(np.arange(len(parts)), [len(p.times) for p in parts])[order]
+    same = np.diff(times) == 0
+    shared = np.flatnonzero((np.append(same, False) | np.append(False, same)) & (kinds < Kind.OTHER_UNIT))
+    table = pl.DataFrame({"time": times[shared], "value": values[shared], "age": age[shared]})
+    standing = pl.when(pl.col("value").is_nan()).then(-1).otherwise("age")
+    repeated, corrected = table.select(
+        repeated=~pl.struct("time", "value").is_last_distinct(), corrected=standing < standing.max().over("time")
+    )
+    kinds[shared[corrected.to_numpy()]] = Kind.CORRECTED
+    kinds[shared[repeated.to_numpy()]] = Kind.REPEATED
+    return times, values, kinds

@@ -1,0 +1,117 @@
+"""A column of time stamps to what the clock on the wall showed, and to its offset from UTC where that is given."""
+
+import re
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import polars as pl
+
+from outfall.engine.blocks import Bools, Floats
+from outfall.errors import OutfallError
+from outfall.times import DAY, HOUR, MINUTE, SECOND
+from outfall_training.history.conventions import Conventions
+from outfall_training.history.dates import read_dates
+from outfall_training.tables import read_numbers
+from outfall_training.tables.numbers import sample
+
+CLOCK = (
+    r"(?i)(?:[T_]|(?-u:\b))(?<hour>[0-9]{1,2}):(?<minute>[0-9]{2})(?::(?<second>[0-9]{2})?(?:[.,:](?<part>[0-9]+))?)?"
+    r"\s*(?<half>[ap]\.?\s?m(?-u:\b)\.?)?\s*"
+    r"(?<zone>(?:UTC|GMT)?\s?[+-][0-9]{1,2}(?::?[0-9]{2})?(?:\s?[\[(].*| [A-Z]+)?$|(?:Z|UTC|ME(?:S)?Z|[A-Z]{2,4}T)$)?"
+)
+_COMPACT = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)[T _]?(?:([0-2]\d):?([0-5]\d)?:?([0-5]\d)?([.Z+-].*)?)?$"
+_DOTTED_CLOCK = r"(\d\d[ T_]+\d{1,2})[.h-](\d\d)(?:[.-](\d\d))?$"
+_OFFSET = re.compile(r"(?:UTC|GMT)?\s?([+-])(\d\d?):?(\d\d)?(?!\d).*")
+_ZONE_HOURS = {"Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "MEZ": 1, "CEST": 2, "MESZ": 2, "EST": -5, "EDT": -4}
+SERIAL_DAYS = 25_569, 73_051  # a spreadsheet's numbers for 1970 and 2100
+_EPOCH_SECONDS = 3e8, 4.2e9  # 1979 to 2103
+
+
+def read_stamps(cells: pl.Series, conventions: Conventions, where: str) -> pl.DataFrame:
+    """`wall` and `offset`, in milliseconds. `wall` is null for a cell that is no time, and `offset` for a local one."""
+    examples = sample(cells)
+    if _most(examples.str.contains(_COMPACT)):
+        cells = cells.str.replace(_COMPACT, "$1-$2-$3 $4:$5:$6$7").str.replace_many([" ::", "::"], ["", ":00"])
+    elif holds_counts(examples):
+        return _read_counts(cells, where)
+    elif examples.str.contains(_DOTTED_CLOCK).any():
+        cells = cells.str.replace(_DOTTED_CLOCK, "$1:$2:$3")
+    parts = cells.to_frame("cell").select(
+        date=pl.first().str.replace(CLOCK, " "), clock=pl.first().str.extract(CLOCK, 0).fill_null("0:00")
+    )
+    days = read_dates(parts["date"].drop_nulls().unique(maintain_order=True), conventions.date_order, where)
+    clocks = _read_clocks(parts["clock"].unique(), conventions.timezone, where)
+    day = pl.col("date").replace_strict(days, default=None, return_dtype=pl.Int64)
+    return parts.join(clocks, on="clock", how="left", maintain_order="left").select("offset", wall=day + pl.col("ms"))
+
+
+def holds_counts(examples: pl.Series) -> bool:
+    """Whether cells are times written as one number: 20251011, a spreadsheet's days, or a count from 1970."""
+    numbers = read_numbers(examples, ".", "", ".").values
+    return _most(examples.str.contains(_COMPACT)) or _most(pl.Series(_is_serial(numbers) | (_epoch_unit(numbers) > 0)))
+
+
+def zone_offset(text: str, timezone: str) -> int | None:
+    """Of `+02:00`, `GMT-5` or `CEST`. The site's zone says what its own abbreviations mean."""
+    if match := _OFFSET.fullmatch(text.upper()):
+        return int(match[1] + "1") * (int(match[2]) * HOUR + int(match[3] or 0) * MINUTE)
+    offsets = {name: hours * HOUR for name, hours in _ZONE_HOURS.items()}
+    for month in 1, 7:
+        moment = datetime(2025, month, 1, tzinfo=ZoneInfo(timezone))
+        offsets[moment.tzname() or ""] = (moment.utcoffset() or timedelta()) // timedelta(milliseconds=1)
+    return offsets.get(text.upper())
+
+
+def _most(holds: pl.Series) -> bool:
+    return holds.sum() * 2 > len(holds)
+
+
+def _read_clocks(clocks: pl.Series, timezone: str, where: str) -> pl.DataFrame:
+    parts = clocks.str.extract_groups(CLOCK).struct.unnest().with_columns(clocks)
+    offsets = {zone: zone_offset(zone, timezone) for zone in parts["zone"].drop_nulls().unique().sort()}
+    if unknown := [zone for zone, offset in offsets.items() if offset is None]:
+        raise OutfallError(f"{where}: {timezone} has no {unknown[0]!r}; set timezone to the zone that does")
+    hour, minute, second = (pl.col(part).cast(pl.Int64).fill_null(0) for part in ("hour", "minute", "second"))
+    fraction = pl.col("part").str.pad_end(3, "0").str.head(3).cast(pl.Int64).fill_null(0)
+    afternoon = pl.col("half").str.contains("^[pP]")
+    hour = pl.when(afternoon.is_null()).then(hour).otherwise(hour % 12 + 12 * afternoon)
+    ms = hour * HOUR + minute * MINUTE + second * SECOND + fraction
+    return parts.select(
+        "clock",
+        ms=pl.when((ms <= DAY) & (minute < 60) & (second <= 60)).then(ms),
+        offset=pl.col("zone").replace_strict(offsets, default=None, return_dtype=pl.Int64),
+    )
+
+
+def _is_serial(numbers: Floats) -> Bools:
+    return (numbers > SERIAL_DAYS[0]) & (numbers < SERIAL_DAYS[1])
+
+
+def _epoch_unit(numbers: Floats) -> Floats:
+    """How many of each count make a second, or 0 if it is no time in any unit."""
+    units = [1, 1e3, 1e6, 1e9]
+    return np.select([(numbers > _EPOCH_SECONDS[0] * u) & (numbers < _EPOCH_SECONDS[1] * u) for u in units], units, 0)
+
+
+def _read_counts(cells: pl.Series, where: str) -> pl.DataFrame:
+    numbers = read_numbers(cells, ".", where, ".").values
+    if _most(pl.Series(is_serial := _is_serial(numbers))):
+        wall, offset = snap_days(np.where(is_serial, numbers - SERIAL_DAYS[0], np.nan)), None
+    else:
+        if cells.str.contains(r"^\d[.,]\d{1,6}[eE]\+?\d+$").all() and cells.n_unique() < len(cells):
+            raise OutfallError(f"{where}: a spreadsheet has cut the times short ({cells[0]}); use the original export")
+        unit = _epoch_unit(numbers)
+        wall, offset = np.round(numbers / np.where(unit > 0, unit, np.nan) * SECOND), 0
+    times = pl.DataFrame({"wall": pl.Series(wall, nan_to_null=True).cast(pl.Int64)})
+    return times.with_columns(offset=pl.lit(offset, pl.Int64))
+
+
+def snap_days(days: Floats) -> Floats:
+    """Days to milliseconds. With few decimals, 10:00 comes as 10:00:00.3, which would fall in the next step."""
+    known = days[np.isfinite(days)]
+    places = next((n for n in range(3, 8) if np.allclose(known, known.round(n), rtol=0, atol=1e-10)), 8)
+    slack = DAY * 0.5 * 10.0**-places + 20
+    fits = (grain for grain in (MINUTE, SECOND) if (abs((known * DAY + grain / 2) % grain - grain / 2) <= slack).all())
+    grain = next(fits, 1)
+    return np.round(days * DAY / grain) * grain

@@ -1,0 +1,203 @@
+"""When each row of a sheet was measured: which columns say so, and what they mean across a change of the clocks."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from outfall.engine.blocks import Ints
+from outfall.errors import OutfallError
+from outfall.times import DAY, HOUR, format_time
+from outfall_training.history import roles
+from outfall_training.history.conventions import Conventions
+from outfall_training.history.record import counted
+from outfall_training.history.stamps import CLOCK, SERIAL_DAYS, holds_counts, read_stamps, snap_days, zone_offset
+from outfall_training.tables import Sheet
+from outfall_training.tables.header import DATE
+
+NEVER = np.iinfo(np.int64).min  # for a row that has no time
+
+_NO_DAY = r"^(1899-12-3[01]|1900-01-01|12/30/1899|30[./]12[./]1899)[ T]"  # what databases put before a bare clock
+_ONLY_CLOCK = re.compile(rf"({_NO_DAY})?\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[ap]\.?m\.?)?( ?(z|uhr|[+-][\d:]+))?", re.I)
+_ZONE_IN_HEADING = re.compile(r"(?<![a-z])(?:(?:UTC|GMT)(?: ?[+-]\d\d?(?::?\d\d)?)?|CET|MEZ|EST)(?![a-z])", re.I)
+_YEAR = 365 * DAY
+
+
+@dataclass
+class Timeline:
+    sheet: Sheet
+    conventions: Conventions
+    date: list[int]  # one column, or year, month and day, perhaps with hour and minute
+    clock: int | None = None
+    zone: int | None = None
+
+    @property
+    def columns(self) -> list[int]:
+        return self.date + [column for column in (self.clock, self.zone) if column is not None]
+
+    @property
+    def where(self) -> str:
+        return f"{self.sheet}, column {self.sheet.headings[self.date[0]].text or self.date[0] + 1!r}"
+
+    @cached_property
+    def text(self) -> pl.Series:
+        text, *others = (self.sheet.text(column) for column in self.date)
+        if others:
+            month, day, hour, minute = [*(part.str.zfill(2) for part in others), "00", "00"][:4]
+            text = text + "-" + month + "-" + day + " " + hour + ":" + minute
+        if self.clock is not None:
+            clock = self._clock_text(self.clock)
+            dates = text.str.replace(CLOCK, "").str.replace(r"^(\d{4})(\d\d)(\d\d)$", "$1-$2-$3")
+            dates = dates.zip_with(clock.is_null(), dates.forward_fill())  # a report names each day once
+            text = (dates + " " + clock).fill_null(dates) if not holds_counts(dates.head(50)) else _add(dates, clock)
+        return text if self.zone is None else (text + " " + self.sheet.text(self.zone)).fill_null(text)
+
+    def times(self, rows: pl.Series | None = None) -> Ints:
+        """UTC, or NEVER. `rows` are those of one series, whose order tells the two passes of a repeated hour apart."""
+        early, late = self._passes if rows is None else (times[rows.to_numpy()] for times in self._passes)
+        twice = np.flatnonzero(early != late)
+        if not len(twice):
+            return early
+        if np.sign(np.diff(early[early != NEVER])).sum() < 0:  # newest first
+            twice = twice[::-1]
+        times, nights = early.copy(), (early[twice] + 12 * HOUR - early[twice].min()) // DAY
+        for night in (twice[nights == night] for night in np.unique(nights)):
+            turns = np.flatnonzero(np.diff(early[night]) < 0)
+            second = night[turns[0] + 1 :] if len(turns) == 1 else night[~pl.Series(early[night]).is_first_distinct()]
+            times[second] = late[second]
+        return times
+
+    @cached_property
+    def _passes(self) -> tuple[Ints, Ints]:
+        """Each row's time, twice: they differ only in the hour that is repeated when the clocks go back."""
+        stamps = read_stamps(self.text, self.conventions, self.where)
+        self._check_unread(stamps["wall"].is_null())
+        named = _ZONE_IN_HEADING.search(" ".join(self._heading_texts()))
+        offset = stamps["offset"].fill_null(zone_offset(named[0], "UTC")) if named else stamps["offset"]
+        early = late = stamps["wall"] - offset
+        if early.null_count() > stamps["wall"].null_count():
+            early, late = self._localise(stamps["wall"], early)
+        first, second = early.fill_null(NEVER).to_numpy(writable=True), late.fill_null(NEVER).to_numpy(writable=True)
+        low, high = _main_period(first[first != NEVER])
+        if len(stray := np.flatnonzero((first != NEVER) & ((first < low) | (first > high)))):
+            self._note(stray, f"dated far from the rest ({format_time(low)[:10]} to {format_time(high)[:10]})")
+            first[stray] = second[stray] = NEVER
+        return first, second
+
+    def _heading_texts(self) -> list[str]:
+        headings = (self.sheet.headings[column] for column in self.columns)
+        return [text for heading in headings for text in (heading.text, heading.unit, *heading.others)]
+
+    def _localise(self, wall: pl.Series, fixed: pl.Series) -> tuple[pl.Series, pl.Series]:
+        zone = self.conventions.timezone
+
+        def in_utc(wall: pl.Series, which: Literal["earliest", "latest"]) -> pl.Series:
+            local = wall.cast(pl.Datetime("ms")).dt.replace_time_zone(zone, ambiguous=which, non_existent="null")
+            return local.dt.epoch("ms")
+
+        early = fixed.fill_null(in_utc(wall, "earliest"))
+        if (skipped := early.is_null() & (wall % DAY == 0)).any():  # a date, where the clocks go forward at midnight
+            early = early.zip_with(~skipped.fill_null(False), in_utc(wall + HOUR, "earliest"))
+        if len(skipped := (early.is_null() & wall.is_not_null()).arg_true()):
+            advice = 'if this clock ignores summer time, set a fixed timezone, such as "Etc/GMT-1" for UTC+1'
+            self._note(skipped.to_numpy(), f"at a time that {zone} skips in spring", f"; {advice}")
+        return early, fixed.fill_null(in_utc(wall, "latest")).fill_null(early)
+
+    def _clock_text(self, column: int) -> pl.Series:
+        """A time of day may also be a share of a day, an hour, or 0830."""
+        text = self.sheet.text(column).str.replace(_NO_DAY, "")
+        if any(":" in cell for cell in self.sheet.samples[column]):
+            return text
+        numbers = self.sheet.numbers(column, ".").values
+        largest = np.nanmax(numbers, initial=0)
+        if largest <= 1 or (largest <= 24 and not (numbers % 1 > 0).any()):
+            seconds = pl.Series(snap_days(numbers if largest <= 1 else numbers / 24) / 1000, nan_to_null=True)
+            parts = (seconds // 3600, seconds // 60 % 60, seconds % 60)
+            hours, minutes, rest = (part.cast(pl.Int64).cast(pl.String).str.zfill(2) for part in parts)
+            return hours + ":" + minutes + ":" + rest
+        return text.str.zfill(4).str.replace(r"^(\d\d?)[.h]?(\d\d)\.?(\d\d)?$", "$1:$2:$3")
+
+    def _check_unread(self, unread: pl.Series) -> None:
+        rows = unread.arg_true()
+        cells = (column.gather(rows).str.strip_chars(" \t\0\x1a") != "" for column in self.sheet.columns)
+        rows = rows.filter(pl.select(pl.any_horizontal(cells)).to_series())
+        garbled = rows.filter(self.text.gather(rows).str.contains(r"^[^\p{L}]*\d|\d:\d\d"))
+        if len(garbled) > max(3, len(unread) // 20) or (len(rows) and unread.all()):
+            row = (garbled if len(garbled) else rows)[0]
+            raise OutfallError(
+                f"{self.where}: {max(len(garbled), 1):,} times cannot be read, such as {self.text[row]!r} in row "
+                f"{self.sheet.first_row + row}; check date_order, or write them like 2026-03-02 08:30"
+            )
+        if len(rows):
+            self._note(rows.to_numpy(), "with no readable time")
+
+    def _note(self, rows: Ints, why: str, advice: str = "") -> None:
+        first = int(rows[0])
+        example = f"row {self.sheet.first_row + first}: {(self.text[first] or '')[:40]!r}"
+        self.sheet.notes.append(f"dropped {counted(len(rows), 'row')} {why}, first {example}{advice}")
+
+
+def find_timelines(sheet: Sheet, conventions: Conventions) -> list[Timeline]:
+    """Every column, or group of them, that holds times; from left to right."""
+    everything = range(len(sheet.headings))
+    clocks = [column for column in everything if _mostly(sheet, column, _ONLY_CLOCK.fullmatch)]
+    dates = [column for column in everything if column not in clocks and _mostly(sheet, column, DATE.match)]
+    if not dates:
+        named = roles.having(sheet, roles.TIME + roles.START + roles.END, everything)
+        unnamed = [column for column in everything if not sheet.headings[column].text]
+        dates = sorted(c for c in {*named, *unnamed} if holds_counts(pl.Series(sheet.samples[c], dtype=pl.String)))
+    zone = next((c for c in roles.having(sheet, roles.ZONE, everything) if _names_offsets(sheet, c)), None)
+    if not dates:
+        parts = list(takewhile(bool, (roles.having(sheet, role, everything) for role in roles.CALENDAR)))
+        clock = clocks[0] if clocks and len(parts) == 3 else None
+        return [Timeline(sheet, conventions, [part[0] for part in parts], clock, zone)] if len(parts) >= 3 else []
+    named = [c for c in roles.having(sheet, roles.CLOCK, everything) if c not in dates and _mostly(sheet, c, _DIGITS)]
+    return [Timeline(sheet, conventions, [date], _clock_of(sheet, date, dates, clocks, named), zone) for date in dates]
+
+
+_DIGITS = re.compile(r"\d[\d.,:he]*").fullmatch
+
+
+def _clock_of(sheet: Sheet, date: int, dates: list[int], clocks: list[int], named: list[int]) -> int | None:
+    """The column with the time of day for a column of bare dates."""
+    if any(re.search(r"[1-9]\d?:\d\d|:[1-9]|:0[1-9]", cell.replace("12:00:00 AM", "")) for cell in sheet.samples[date]):
+        return None
+    near = [column for column in (date + 1, date - 1) if column in clocks + named]
+    if len(dates) > 1 and date - 2 in dates:  # the clock on the left belongs to the date before it
+        near = [column for column in near if column > date]
+    return next(iter(near + (named if len(dates) == 1 else [])), None)
+
+
+def _mostly(sheet: Sheet, column: int, fits: Callable[[str], object]) -> bool:
+    """Footers and repeated headers hold no digits, and have no say."""
+    cells = [cell for cell in sheet.samples[column][::-1][:60] if re.search(r"\d", cell)]
+    return sum(bool(fits(cell)) for cell in cells) * 2 >= len(cells) > 0
+
+
+def _names_offsets(sheet: Sheet, column: int) -> bool:
+    return any(re.fullmatch(r"Z|UTC|[A-Z]{2,4}[TZ]|(UTC|GMT)?[+-][\d:]+", cell) for cell in sheet.samples[column])
+
+
+def _add(serials: pl.Series, clock: pl.Series) -> pl.Series:
+    days = serials.cast(pl.Float64, strict=False).cast(pl.Int32, strict=False) - SERIAL_DAYS[0]
+    dates = days.cast(pl.Date).cast(pl.String)
+    return (dates + " " + clock).fill_null(dates)
+
+
+def _main_period(times: Ints) -> tuple[int, int]:
+    """Leaves out the few rows that a mistyped year or an unset clock has put beyond a very long gap."""
+    if not len(times):
+        return 0, 0
+    times = np.sort(times)
+    low, high = 0, len(times) - 1
+    span = times[high - high // 20 - (high > 3)] - times[high // 20 + (high > 3)]
+    for before in np.flatnonzero(np.diff(times) > 300 * DAY).tolist():
+        gap, fewer = times[before + 1] - times[before], min(before + 1, len(times) - before - 1)
+        if (gap > 10 * _YEAR and fewer * 4 <= len(times)) or (gap > 2 * span and fewer * 100 <= len(times)):
+            low, high = (before + 1, high) if fewer == before + 1 else (low, min(high, before))
+    return int(times[low]), int(times[high])
