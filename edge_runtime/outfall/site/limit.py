@@ -67,8 +67,6 @@ class Limit(Struct, frozen=True, omit_defaults=True):
             raise ValueError('flow weights a mean or makes a load; add over = "day", or load = { factor = ... }')
         if not 0 < self.warn_at <= 0.5:
             raise ValueError("warn_at is a chance above 0 and at most 0.5, where the alarm starts")
-        if not all(math.isfinite(bound) for part in (self, *self.seasons) for bound in (part.min, part.max) if bound):
-            raise ValueError("max and min must be numbers; leave one out if there is no such bound")
         self._check_bounds()
 
     def bounds(self, day: date) -> tuple[float, float]:
@@ -81,8 +79,8 @@ class Limit(Struct, frozen=True, omit_defaults=True):
         return lowest, highest
 
     def _check_bounds(self) -> None:
-        for lowest, highest in map(self._bounds_in, (self, *self.seasons)):
-            if lowest >= highest:
+        for lowest, highest in (self._bounds_in(self), *map(self._bounds_in, self.seasons)):
+            if not lowest < highest:
                 raise ValueError(f"min ({lowest:g}) must be below max ({highest:g})")
             if not 0 <= 2 * (self.deadband or 0) < highest - lowest:
                 raise ValueError("deadband must be 0 or more, and less than half the way from min to max")

@@ -106,7 +106,7 @@ def _bars(axes: Axes, x: Floats, trace: Trace, colour: str, place: tuple[int, in
     x = x + (place[0] - (place[1] - 1) / 2) * width
     if trace.low is not None and trace.high is not None:
         axes.vlines(x, trace.low[shown], trace.high[shown], color="#1d2733", linewidth=1)
-    return axes.bar(x, y, width, color=colour)[0]
+    return axes.bar(x, y, width, color=colour).patches[0]
 
 
 def _label(axes: Axes, chart: Chart) -> None:

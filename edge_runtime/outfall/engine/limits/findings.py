@@ -19,7 +19,6 @@ class Finding(Struct, frozen=True):
     value: float  # what is held against the bounds: for a window, where its mean will end
     so_far: float = math.nan  # a window's mean
     final: bool = False  # the window is complete
-    blind: bool = False
     low: float = math.nan
     high: float = math.nan
     chance: float = math.nan
@@ -29,10 +28,12 @@ class Finding(Struct, frozen=True):
 class Verdict(Struct, frozen=True):
     levels: Ints
     news: Bools  # rows in which an alarm starts
-    finding: Callable[[int], Finding]
+    finding: Callable[[int], Finding | None]
 
 
-def explain(permit: Permit, finding: Finding, level: int, drivers: list[Driver]) -> tuple[str, dict[str, Any]]:
+def explain(permit: Permit, finding: Finding | None, level: int, drivers: list[Driver]) -> tuple[str, dict[str, Any]]:
+    if finding is None:
+        return f"No breach of the limit on {permit.tag} is known.", {"of": permit.limit.of}
     drivers = sorted((driver for driver in drivers if abs(driver.effect) > 0), key=lambda driver: -abs(driver.effect))
     message = _message(permit, finding, level)
     if drivers and finding.source == "prediction":
@@ -56,16 +57,15 @@ def explain(permit: Permit, finding: Finding, level: int, drivers: list[Driver])
 
 def _message(permit: Permit, finding: Finding, level: int) -> str:
     subject, period = _subject(permit, finding), finding.period
-    if finding.blind or math.isnan(finding.value):
+    if math.isnan(finding.value):
         return f"{subject} cannot be checked against its limit now; an alert stays up until it can."
     judged = finding.so_far if period.is_passed_by(finding.so_far) else finding.value
     upper = period.max - judged <= judged - period.min
     bound = f"{'maximum' if upper else 'minimum'} of {_amount(period.max if upper else period.min, permit)}"
     past, amount = f"{'above' if upper else 'below'} its {bound}", _amount(finding.value, permit)
     if finding.source == "prediction":
-        horizon = permit.prediction.horizon if permit.prediction and not permit.limit.over else 0
         outlook = "is expected to be" if finding.chance >= 0.5 else "may be"
-        when = f" in {roughly(horizon)}" if horizon else ""
+        when = f" in {roughly(permit.horizon)}" if permit.horizon and not permit.limit.over else ""
         interval = f"{finding.low:.4g} to {finding.high:.4g}"
         return f"{subject} {outlook} {past}{when}: predicted {amount} ({interval}), a {finding.chance:.0%} chance."
     if not period.is_passed_by(judged):

@@ -1,18 +1,30 @@
-"""The mean over a day, week or month that has not ended yet."""
+"""The mean over a day, week or month that has not ended yet, and the flow that may weight it."""
 
 import math
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from msgspec import Struct
 
 from outfall.engine.blocks import Floats
+from outfall.engine.delays import hold, streak
 from outfall.engine.limits.permit import Period
 
-TELLING_SHARE = 0.25  # of a window: before that, its mean so far says little
 UNKNOWN_FLOW = 1e-9  # as a weight: nothing beside a known flow, and a plain mean without one
 
 Number = TypeVar("Number", float, Floats)
+
+
+class Flows(Struct, frozen=True):
+    now: Floats  # NaN while the meter is out: an alert can still rise then, but cannot end
+    held: Floats  # the last known flow; a flow backwards counts as none
+
+    @classmethod
+    def after(cls, last: float, now: Floats) -> "Flows":
+        held, unknown = np.maximum(now, 0), np.isnan(now)
+        if np.count_nonzero(unknown):
+            held = hold(held[:, None], streak(unknown, 0)[:, None], np.array([last]))[:, 0]
+        return cls(now, held)
 
 
 class Sums(Struct):
@@ -22,6 +34,21 @@ class Sums(Struct):
     end: int = 0
     totals: list[float] = []  # steps seen, their weight, and each series' weighted sum
     previous: float = math.nan  # the mean of the window before
+
+
+def accumulate(sums: Sums, period: Period, series: Floats, weights: Floats | float) -> tuple[Floats, Floats]:
+    """Takes a row for each series. Returns their means so far, and the number of steps seen so far."""
+    if (sums.start, sums.end) != (period.start, period.end):
+        follows = sums.end == period.start and sums.totals and sums.totals[1] > 0
+        sums.previous = sums.totals[2] / sums.totals[1] if follows else math.nan
+        sums.start, sums.end, sums.totals = period.start, period.end, [0.0] * (2 + len(series))
+    terms = np.empty((2 + len(series), series.shape[1]))
+    terms[0], terms[1], terms[2:] = 1, weights, series * weights
+    np.copyto(terms, 0, where=np.isnan(series[0]))
+    terms[:, 0] += sums.totals
+    totals = terms.cumsum(axis=1)  # in sequence, so the sums do not depend on where blocks are split
+    sums.totals = totals[:, -1].tolist()
+    return totals[2:] / np.where(totals[1] > 0, totals[1], np.nan), totals[0]
 
 
 def project(so_far: Number, share: Number, previous: float, period: Period) -> Number:
@@ -35,16 +62,11 @@ def project(so_far: Number, share: Number, previous: float, period: Period) -> N
     return so_far + (1 - share) ** 2 * (min(max(previous, period.min), period.max) - so_far)
 
 
-def accumulate(sums: Sums, period: Period, series: Floats, weights: Floats | float) -> tuple[Floats, Floats]:
-    """Takes a row for each series. Returns their means so far, and the number of steps seen so far."""
-    if sums.start != period.start:
-        follows = sums.end == period.start and sums.totals and sums.totals[1] > 0
-        sums.previous = sums.totals[2] / sums.totals[1] if follows else math.nan
-        sums.start, sums.end, sums.totals = period.start, period.end, [0.0] * (2 + len(series))
-    terms = np.empty((2 + len(series), series.shape[1]))
-    terms[0], terms[1], terms[2:] = 1, weights, series * weights
-    terms[:, np.isnan(series[0])] = 0
-    terms[:, 0] += sums.totals
-    totals = terms.cumsum(axis=1)
-    sums.totals = totals[:, -1].tolist()
-    return totals[2:] / np.where(totals[1] > 0, totals[1], np.nan), totals[0]
+def is_telling(so_far: Number, share: Number, previous: float, period: Period) -> Any:
+    """Whether a projection may raise an alert, as a bool or bools.
+
+    With no window before it, that takes a fair share of this one, or so much that the rest cannot undo it.
+    """
+    if not math.isnan(previous):
+        return share >= 0
+    return (share >= period.telling) | (so_far * share > (period.max if period.max > 0 else math.inf))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
+from typing import Any
 
 from msgspec import Struct
 
@@ -12,6 +13,8 @@ from outfall.times import DAY, HOUR, MINUTE, WEEK, from_datetime, to_datetime
 
 _DEADBAND = 0.02
 _LONGEST = {None: 0, "day": DAY + HOUR, "week": WEEK + HOUR, "month": 31 * DAY + HOUR}
+_TELLING = {None: 0, "day": 0.25, "week": 0.14, "month": 0.09}  # about six hours, a day and three days
+_ROUNDING = 1e-9  # a mean of values at the limit may come out a hair past it
 _FOR_EVER = 2**62
 
 
@@ -23,12 +26,11 @@ class Period(Struct, frozen=True):
     min: float
     max: float
     deadband: float
+    telling: float  # the share of a window before which its mean so far says little
 
-    def is_passed_by(self, value: float) -> bool:
-        return value < self.min or value > self.max
-
-
-Piece = tuple[slice, Period]  # the rows of a block that lie in one period
+    def is_passed_by(self, value: Any) -> Any:
+        """For a number or an array."""
+        return (value < self.min - _ROUNDING * abs(self.min)) | (value > self.max + _ROUNDING * abs(self.max))
 
 
 class Permit:
@@ -36,18 +38,19 @@ class Permit:
         self.site, self.limit = site, limit
         self.prediction = site.predictions.get(self.limit.of)
         self.tag = self.prediction.target if self.prediction else self.limit.of
+        self.horizon = self.prediction.horizon if self.prediction else 0
         self.unit = self.limit.load.unit if self.limit.load else site.tags[self.tag].unit
         self.longest_window = _LONGEST[self.limit.over]
         self.on_steps = self._steps(limit.on_delay, min(5 * site.step, 15 * MINUTE) if self.prediction else 0)
         self.off_steps = self._steps(limit.off_delay, min(15 * site.step, HOUR))
-        self._recent = Period(0, 0, 0, 0, 0)
+        self._recent = Period(0, 0, 0, 0, 0, 0)
 
     def period(self, moment: int) -> Period:
         if not self._recent.start <= moment < self._recent.end:
             self._recent = self._period(moment)
         return self._recent
 
-    def pieces(self, first: int, steps: int, ahead: int = 0) -> Iterator[Piece]:
+    def pieces(self, first: int, steps: int, ahead: int = 0) -> Iterator[tuple[slice, Period]]:
         """Cuts steps where a period ends. A step belongs where its middle is, `ahead` later for a forecast."""
         row = 0
         while row < steps:
@@ -73,12 +76,12 @@ class Permit:
         if not (limit.over or limit.seasons):
             start, end = -_FOR_EVER, _FOR_EVER
         lowest, highest = limit.bounds(first + (following - first) // 2)
-        scale = min(abs(lowest), abs(highest), highest - lowest) or min(abs(lowest + highest), highest - lowest)
-        deadband = _DEADBAND * scale if math.isfinite(scale) else 0.0
-        # A clock that goes back across midnight repeats part of a date.
-        return Period(
-            start, max(end, moment + 1), lowest, highest, deadband if limit.deadband is None else limit.deadband
-        )
+        scale = min(abs(lowest) or math.inf, abs(highest) or math.inf, highest - lowest)
+        deadband = limit.deadband
+        if deadband is None:
+            deadband = _DEADBAND * scale if math.isfinite(scale) else 0.0
+        end = max(end, moment + 1)  # a clock that goes back across midnight repeats part of a date
+        return Period(start, end, lowest, highest, deadband, _TELLING[limit.over])
 
     def _dates(self, day: date) -> tuple[date, date]:
         """The first day of the period, and of the next one."""

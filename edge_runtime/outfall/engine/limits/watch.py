@@ -7,8 +7,8 @@ import numpy as np
 from msgspec import Struct, field
 
 from outfall.engine.blocks import Condition, Estimates, Floats, Ints, Level, Signals
-from outfall.engine.limits.findings import Finding, Verdict, explain
-from outfall.engine.limits.flows import Flows, hold
+from outfall.engine.limits.findings import Verdict, explain
+from outfall.engine.limits.means import Flows
 from outfall.engine.limits.permit import Permit
 from outfall.engine.limits.results import Results, ResultsState
 from outfall.engine.limits.tracks import Forecast, Probe, TrackState
@@ -30,8 +30,8 @@ class LimitWatch:
     """The prediction and the measurement each hold their own level, so neither can end what the other raised."""
 
     def __init__(self, site: Site, name: str) -> None:
-        self.name = name
-        self.permit = permit = Permit(site, site.limits[name])
+        self._name = name
+        self._permit = permit = Permit(site, site.limits[name])
         tag, delays = site.tags[permit.tag], permit.on_steps + permit.off_steps
         self._forecast = Forecast(permit)
         self._measure = Results(permit) if tag.is_lab else Probe(permit)
@@ -42,25 +42,25 @@ class LimitWatch:
 
     def advance(self, signals: Signals, estimates: Estimates | None) -> tuple[Floats | None, list[Condition]]:
         """The chance of a breach in each row, if there are estimates, and the limit's condition."""
-        chance, predicted, measured = self.verdicts(signals, estimates)
+        chance, predicted, measured = self._verdicts(signals, estimates)
         if not (predicted or measured or self.state.unsure):
             return chance, []
         verdicts = [verdict for verdict in (measured, predicted) if verdict]
         levels, news = np.zeros(len(signals), int), np.zeros(len(signals), bool)
         for verdict in verdicts:
-            levels, news = np.maximum(levels, verdict.levels), news | verdict.news
+            # A lab's breach may stand for days, and must not hide the next one. A probe's is the same breach.
+            is_known = levels == Level.ALARM if isinstance(self._measure, Probe) else False
+            levels, news = np.maximum(levels, verdict.levels), news | np.where(is_known, False, verdict.news)
 
         def describe(row: int) -> tuple[str, dict[str, Any]]:
-            source = max(verdicts, key=lambda verdict: (verdict.levels[row], verdict.news[row]), default=None)
-            finding = source.finding(row) if source and levels[row] else None
-            finding = finding or Finding("probe", self.permit.period(int(signals.times[row])), math.nan)
+            source = max(verdicts, key=lambda one: (one.levels[row], one.news[row] & news[row]), default=None)
             drivers = estimates.drivers(row) if estimates and not math.isnan(estimates.value[row]) else []
-            return explain(self.permit, finding, levels[row], drivers)
+            return explain(self._permit, source.finding(row) if source else None, int(levels[row]), drivers)
 
         keep = self._keep(levels, estimates.value if estimates else signals.values[:, self._column])
-        return chance, [Condition("limit", self.name, levels, keep, describe, news=news)]
+        return chance, [Condition("limit", self._name, levels, keep, describe, news=news)]
 
-    def verdicts(
+    def _verdicts(
         self, signals: Signals, estimates: Estimates | None
     ) -> tuple[Floats | None, Verdict | None, Verdict | None]:
         """The chance, and what the prediction and the measurement say apart: None for nothing."""
@@ -75,7 +75,7 @@ class LimitWatch:
     def _flows(self, signals: Signals) -> Flows | None:
         if not self._flow_column:
             return None
-        flows = hold(signals.values[:, self._flow_column[0]], self.state.flow)
+        flows = Flows.after(self.state.flow, signals.values[:, self._flow_column[0]])
         self.state.flow = float(flows.held[-1])
         return flows
 

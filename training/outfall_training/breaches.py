@@ -1,0 +1,149 @@
+"""How well a limit's prediction foretold the breaches that were then measured."""
+
+import math
+import statistics
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from outfall.engine.blocks import Bools, Estimates, Floats, Ints, Level, Signals
+from outfall.engine.limits.means import Flows, Sums
+from outfall.engine.limits.permit import Permit
+from outfall.engine.limits.tracks import Forecast, TrackState
+from outfall.site import Site
+from outfall.times import SECOND, Duration, roughly, to_datetime
+from outfall_training.backtest import Backtest
+from outfall_training.compliance import Breach, Measured, breaches_in, measure
+from outfall_training.report.parts import Chart, Note, Section, Table, Trace
+
+_LISTED = 25
+
+Series = tuple[Floats, Floats, Floats]  # value, low and high
+
+
+def review_limit(name: str, run: Backtest) -> Section:
+    limit = run.site.limits[name]
+    predicted = run.predicted.get(limit.of)
+    series = (predicted.value, predicted.low, predicted.high) if predicted else None
+    return _review(Permit(run.site, limit), name, run.signals, series, run.start)
+
+
+def review_predictions(site: Site, name: str, signals: Signals, value: Floats, low: Floats, high: Floats) -> Section:
+    """For out-of-fold predictions: one for each row of `signals`, NaN where there is none.
+
+    If only a few rows have one, such as those of the lab's samples, alerts follow each of them with no delay.
+    """
+    limit, known = site.limits[name], np.flatnonzero(~np.isnan(value))
+    if len(known) < 2:
+        return Section(f"Limit {name}", [Note(f"There are too few predictions to hold against the limit {name}.")])
+    if np.median(np.diff(known)) > 1:
+        limit = replace(limit, on_delay=Duration(0), off_delay=Duration(0))
+    return _review(Permit(site, limit), name, signals, (value, low, high), int(known[0]))
+
+
+def _review(permit: Permit, name: str, signals: Signals, series: Series | None, start: int) -> Section:
+    site, limit, times = permit.site, permit.limit, signals.times[start:]
+    flows = Flows.after(math.nan, signals.values[:, site.columns([limit.flow])[0]]) if limit.flow else None
+    measured = measure(permit, signals, flows, int(times[0]))
+    breaches = breaches_in(permit, measured)
+    figures: dict[str, Any] = {"measurements": len(measured.value), "breaches": len(breaches)}
+    is_sparse = limit.over or site.tags[permit.tag].is_lab
+    traces = [Trace("Measured", measured.end, measured.value, "dots" if is_sparse else "line")]
+    spans, leads = {}, None
+    if series:
+        course, levels = _foresee(permit, signals, series, flows)
+        alerts, alarms = _stretches(times, levels[start:] > 0), _stretches(times, levels[start:] == Level.ALARM)
+        leads = [_lead(permit, breach, alerts) for breach in breaches]
+        caught = [lead / SECOND for lead in leads if lead is not None]
+        figures |= {"caught": len(caught), "median_lead_s": statistics.median(caught) if caught else None}
+        figures |= {"caught_by_alarm": sum(_lead(permit, breach, alarms) is not None for breach in breaches)}
+        figures |= _outcomes("warnings", permit, measured, alerts) | _outcomes("alarms", permit, measured, alarms)
+        figures |= {"share_of_time_alerting": float(np.mean(levels[start:] > 0))}
+        value, low, high = course[:, start:]
+        traces.insert(0, Trace("Predicted, with its 90% interval", times + permit.horizon, value, "line", low, high))
+        spans = {"Warning from the prediction": alerts.tolist(), "Alarm from the prediction": alarms.tolist()}
+    quantity = f"{'Load of ' if limit.load else ''}{permit.tag}{f', mean over the {limit.over},' if limit.over else ''}"
+    parts: list[Note | Table | Chart] = [*_summary(name, figures)]
+    parts.append(Chart(f"{quantity} against its limit", traces, None, permit.unit, _bounds(permit), spans))
+    if breaches:
+        parts.append(_table(permit, breaches, leads))
+    return Section(f"Limit {name}", parts, figures)
+
+
+def _foresee(permit: Permit, signals: Signals, series: Series, flows: Flows | None) -> tuple[Floats, Ints]:
+    """The limit's quantity as predicted, and the alert levels that the prediction alone gives."""
+    forecast, calm = Forecast(permit), np.zeros(len(signals), bool)
+    estimates = Estimates(*series, calm, lambda row: "", lambda row: [], np.empty((len(signals), 0)))
+    _, verdict = forecast.advance(TrackState(), signals.first, estimates, flows)
+    courses = forecast.courses(Sums(), signals.first, estimates, flows)
+    return np.hstack([course.series for course in courses]), verdict.levels if verdict else calm * 0
+
+
+def _stretches(times: Ints, holds: Bools) -> Ints:
+    """The first and last time of each."""
+    edges = np.flatnonzero(np.diff(holds, prepend=False, append=False)).reshape(-1, 2)
+    return np.column_stack((times[edges[:, 0]], times[edges[:, 1] - 1]))
+
+
+def _lead(permit: Permit, breach: Breach, alerts: Ints) -> int | None:
+    """How long before the breach was known an alert had begun that was still up for it."""
+    # An alert that is left over from the window before does not count.
+    since = (breach.start + breach.end) // 2 if permit.limit.over else breach.start - permit.horizon
+    until = min(breach.end + permit.on_steps * permit.site.step, breach.known - 1)
+    first = np.searchsorted(alerts[:, 1], since)
+    return breach.known - int(alerts[first, 0]) if first < len(alerts) and alerts[first, 0] <= until else None
+
+
+def _outcomes(kind: str, permit: Permit, measured: Measured, alerts: Ints) -> dict[str, int]:
+    """An alert is false if something was measured while it was up, and all of it was inside the limit."""
+    first = np.searchsorted(measured.end, alerts[:, 0] - permit.on_steps * permit.site.step)
+    last = np.searchsorted(measured.start, alerts[:, 1] + permit.horizon, "right")
+    passed = np.append(0, measured.passed.cumsum())
+    checked, borne_out = last > first, passed[last] > passed[first]
+    return {kind: len(alerts), f"false_{kind}": int(sum(checked & ~borne_out)), f"unchecked_{kind}": int(sum(~checked))}
+
+
+def _summary(name: str, figures: dict[str, Any]) -> list[Note | Table]:
+    breaches = figures["breaches"]
+    if not figures["measurements"]:
+        return [Note(f"Nothing was measured that the limit {name} could be checked against.")]
+    text = f"Measured breaches of the limit {name}: {breaches or 'none'}."
+    if "caught" not in figures:
+        return [Note(text)]
+    if breaches:
+        text += f" The prediction warned of {figures['caught'] or 'none'} of them"
+        lead = figures["median_lead_s"]
+        text += f", a median of {roughly(lead * SECOND)} before they were known." if lead else "."
+    text += f" It was alerting {figures['share_of_time_alerting']:.1%} of the time."
+    rows: list[list[str | float | None]] = [
+        [label, figures[caught], figures[kind], figures[f"false_{kind}"], figures[f"unchecked_{kind}"]]
+        for label, kind, caught in (("Warning or alarm", "warnings", "caught"), ("Alarm", "alarms", "caught_by_alarm"))
+    ]
+    columns = ["Level", "Breaches caught", "Raised", "False", "Nothing measured meanwhile"]
+    missed_most = figures["caught"] < breaches / 2
+    return [Note(text, warning=missed_most), Table("Alerts from the prediction alone", columns, rows)]
+
+
+def _bounds(permit: Permit) -> dict[str, float]:
+    limit = permit.limit
+    parts = [("", limit.min, limit.max), *((f", {one.first} to {one.last}", one.min, one.max) for one in limit.seasons)]
+    return {
+        f"{word} {bound:g}{when}": bound
+        for when, lowest, highest in parts
+        for word, bound in (("Maximum", highest), ("Minimum", lowest))
+        if bound is not None
+    }
+
+
+def _table(permit: Permit, breaches: list[Breach], leads: list[int | None] | None) -> Table:
+    columns = [f"From ({permit.site.timezone})", "Until", f"Measured {permit.unit}".strip()]
+    rows: list[list[str | float | None]] = []
+    for breach in breaches[-_LISTED:]:
+        start, end = (f"{to_datetime(time, permit.site.zone):%Y-%m-%d %H:%M}" for time in (breach.start, breach.end))
+        rows.append([start, end if end != start else "", breach.value])
+    if leads:
+        columns.append("Warned ahead by")
+        for row, lead in zip(rows, leads[-_LISTED:], strict=True):
+            row.append("missed" if lead is None else roughly(lead))
+    return Table(f"The last {_LISTED} breaches" if breaches[_LISTED:] else "The breaches", columns, rows)
