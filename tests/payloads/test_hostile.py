@@ -135,7 +135,7 @@ def nested_template(depth):
         (b"[" + b"{}," * 30_000 + b"{}]", "more than 25000 records"),
         (b'{"' + b"k" * 2000 + b'": {"a": 1}}', "more than 1000 characters"),
         (b'{"' + b'\\"' * 400_000, "not valid JSON"),
-        (b"air " + b'a="\\' * 200_000, "line protocol"),
+        (b'air a="' + b'\\"' * 400_000, "line protocol"),
         (b"a b=1\n" * 30_000, "more than 25000 records"),
         (b"1" * 500_000 + b"x", "not a number"),
     ],

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 MAX_MESSAGE_BYTES = 1 << 20
 MAX_NESTING = 32
-MAX_RECORDS = 25_000  # JSON objects and lists, Influx lines or Sparkplug metrics in one message
+MAX_RECORDS = 25_000  # in one message: JSON objects and list items, one object's keys, Influx values or metrics
 MAX_NAME = 1000  # characters in a field's name
 
 TOO_DEEP = f"it is nested more than {MAX_NESTING} deep"

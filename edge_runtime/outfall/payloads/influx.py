@@ -18,13 +18,13 @@ _BOOLEANS = {"t": True, "true": True, "f": False, "false": False}
 
 
 def parse_lines(text: str) -> list[dict[str, object]]:
+    check_size(text.count("="))
     metrics: list[dict[str, object]] = []
     position = 0
     while position < len(text):
         line = _LINE.match(text, position)
         if not line:
             raise UndecodableError(f"it is not valid line protocol at {quote(text[position : position + 40])}")
-        check_size(len(metrics))
         position = line.end()
         if line["name"]:
             labels = {_unescape(key): _unescape(value) for key, value in _LABELS.findall(line["labels"])}

@@ -6,6 +6,7 @@ from functools import partial
 
 from msgspec import Struct
 
+from outfall.payloads.frames import check_size
 from outfall.payloads.quality import error_fault, quality_fault, status_fault
 from outfall.site.formats import Format, Keys
 
@@ -44,6 +45,7 @@ class Layout(Struct, frozen=True):
 
 
 def work_out(keys: tuple[str, ...], form: Format) -> Layout:
+    check_size(len(keys))
     spelling = {key.lower(): key for key in keys}
 
     def find(chosen: Keys | None, usual: tuple[str, ...] = ()) -> list[str]:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from outfall.payloads.sparkplug.nodes import Nodes
     from outfall.payloads.sparkplug.rebirths import Rebirths
 
+UNKNOWN_AGE = "a retained message with no time is of unknown age"
 OUR_FAULT = "Outfall failed to read it"
 
 _MOST_TOPICS = 50  # in `rejections`, which every status message carries
@@ -120,7 +121,7 @@ class Router:
 
     def _reading(self, binding: Binding, raw: object, stamp: Stamp, retained: bool) -> Reading | None:
         if retained and stamp.time is None:
-            self.faults[binding.name] = "a retained message with no time is of unknown age"
+            self.faults[binding.name] = UNKNOWN_AGE
             return None
         if stamp.time_fault and binding.tag.is_lab:
             self._blame(binding, f"{stamp.time_fault}, so the result is left out")

@@ -68,7 +68,7 @@ class Tag(Struct, frozen=True, omit_defaults=True):
             raise ValueError("below_limit is a share of the detection limit, from 0 to 1")
         if (self.composite or self.lab_every) and not self.is_lab:
             raise ValueError("composite and lab_every are for lab results; set lab_delay too")
-        if self.rebirth and not self.is_sparkplug:
+        if self.rebirth and self.topic is not None and not self.is_sparkplug:
             raise ValueError(f"rebirth is for Sparkplug tags, whose topic starts with {SPARKPLUG}")
         if self.is_sparkplug:
             structs.force_setattr(self, "on_change", True)

@@ -1,0 +1,107 @@
+"""Each tag as seen, silent or rejected, and why."""
+
+from collections.abc import Iterator, Mapping
+from statistics import median
+
+from outfall.doctor.findings import Finding, Verdict
+from outfall.doctor.hearing import Hearing, Received
+from outfall.engine.grid import FAR_FUTURE
+from outfall.engine.profile import TagProfile
+from outfall.errors import suggest
+from outfall.payloads.router import UNKNOWN_AGE
+from outfall.site import Site
+from outfall.site.tag import Tag
+from outfall.times import roughly
+
+Remark = tuple[Verdict, str]
+
+
+class TagReport:
+    def __init__(self, site: Site, hearing: Hearing, profiles: Mapping[str, TagProfile], duration: int) -> None:
+        self._site, self._hearing, self._profiles, self._duration = site, hearing, profiles, duration
+        router = hearing.router
+        self._faults = hearing.refusals | router.faults
+        fields: dict[str, list[str]] = {}
+        for found in hearing.survey.fields():
+            fields.setdefault(found.topic, []).append(found.field or "")
+        self._offered = {name: names for topic, names in fields.items() for name in router.routes.tags_on(topic)}
+        self._needed = {*site.modelled_tags(), *(limit.of for limit in site.limits.values())}
+
+    def findings(self) -> Iterator[Finding]:
+        for name, tag in self._site.tags.items():
+            received = self._hearing.received[name]
+            if tag.topic is None:
+                verdict, text = self._unrouted(name, tag)
+            elif received.good:
+                verdict, text = self._seen(name, tag, received)
+            elif received.bad or name in self._faults:
+                verdict, text = "FAIL", f"rejected: {self._faults.get(name, 'it sends null, NaN or a `missing` code')}"
+            else:
+                verdict, text = self._silent(name, tag)
+            yield Finding(verdict, f"tag {name}", text)
+
+    def _unrouted(self, name: str, tag: Tag) -> Remark:
+        if tag.is_lab:
+            return "ok", "no topic; its results are entered with `outfall lab`"
+        if name in self._needed:
+            return "FAIL", "no topic, though a model or a limit needs it; set its topic"
+        return "warn", "no topic, so it will have no readings"
+
+    def _silent(self, name: str, tag: Tag) -> Remark:
+        offered = self._offered.get(name)
+        if offered and tag.field not in offered and tag.format not in self._site.formats:
+            hint = suggest(tag.field or "", filter(None, offered))
+            return "warn" if tag.is_lab else "FAIL", f"silent: its topic's messages had no field {tag.field!r}; {hint}"
+        if tag.is_lab:
+            return "note", "silent, as a lab mostly is"
+        usual = self._profiles[name].interval if name in self._profiles else self._site.step
+        if tag.is_sparkplug and not tag.rebirth:
+            hint = "a Sparkplug node speaks only on change; restart it, or set rebirth = true"
+        elif tag.on_change or usual > self._duration:
+            hint = "check the topic, or --listen for longer"
+        else:
+            hint = "check the topic, and that this login may read it"
+        return "FAIL", f"silent: nothing on {tag.topic} in {roughly(self._duration)}; {hint}"
+
+    def _seen(self, name: str, tag: Tag, received: Received) -> Remark:
+        remarks = [*self._about_values(name, tag, median(received.values)), *self._about_times(name, tag, received)]
+        if received.bad:
+            remarks.append(("warn", f"{received.bad} more had no usable value"))
+        if self._faults.get(name, UNKNOWN_AGE) != UNKNOWN_AGE:  # live messages have made up for that one
+            remarks.append(("warn", self._faults[name]))
+        if len(received.topics) > 1:
+            remarks.append(("warn", f"it mixes {len(received.topics)} topics, such as {min(received.topics)!r}"))
+        verdicts = {verdict for verdict, _ in remarks}
+        seen = f"seen {received.good}×, last {received.values[-1]:g} {tag.unit}".rstrip()
+        text = "; ".join([seen, *(remark for _, remark in remarks)])
+        return "FAIL" if "FAIL" in verdicts else "warn" if verdicts else "ok", text
+
+    def _about_values(self, name: str, tag: Tag, value: float) -> Iterator[Remark]:
+        low, high = tag.bounds
+        profile = self._profiles.get(name)
+        hint = "is it in mA? Set scale" if 4 <= value <= 20 and not tag.scale else "check its unit and scale"
+        if not low <= value <= high:
+            yield "FAIL", f"outside its sensor_range of {low:g} to {high:g}; {hint}"
+        elif profile and (verdict := _distance(value, profile)):
+            yield verdict, f"far from the {profile.low:.4g} to {profile.high:.4g} seen in training; {hint}"
+
+    def _about_times(self, name: str, tag: Tag, received: Received) -> Iterator[Remark]:
+        age, stale_after = received.age or 0, self._site.stale_after(name)
+        hint = "check the gateway's clock, and timezone"
+        if age < -FAR_FUTURE:
+            yield "warn", f"stamped {roughly(-age)} ahead, so the time of arrival is used; {hint}"
+        elif stale_after is not None and age > stale_after:
+            cause = "only a retained message came" if received.retained_only else hint
+            yield "FAIL", f"stamped {roughly(age)} ago, which is stale; {cause}"
+        elif received.retained_only and not (tag.is_lab or tag.on_change):
+            yield "warn", "only a retained message came"
+
+
+def _distance(value: float, profile: TagProfile) -> Verdict | None:
+    """A wrong unit is a factor, so a value can be far below the range and yet close to it."""
+    margin = max(profile.high - profile.low, abs(profile.median) / 10)
+    if not profile.low - margin <= value <= profile.high + margin:
+        return "FAIL" if margin else "warn"  # a tag that was nearly always 0, such as rain, has no scale
+    if profile.low > 0 and value < profile.low / 3:
+        return "FAIL"
+    return "warn" if 0 < value < profile.median / 100 else None
