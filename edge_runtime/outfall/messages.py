@@ -1,8 +1,11 @@
 """What the service publishes. docs/schemas/ is generated from these."""
 
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
+import msgspec
 from msgspec import Struct
+
+T = TypeVar("T")
 
 Kind = Literal["event", "limit", "sensor", "model", "system"]
 Severity = Literal["info", "warning", "alarm"]
@@ -30,6 +33,10 @@ class Alert(Message):
     evidence: dict[str, Any]
     by: str | None = None  # the operator behind this change
     shelved_until: str | None = None
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind}/{self.name}"
 
 
 class Estimate(Message):
@@ -68,7 +75,7 @@ class LabEntry(Message):
 class TagStatus(Struct):
     state: str  # `ok`, or what is wrong
     value: float | None
-    age_s: float | None  # since its last good reading
+    age_s: float | None  # since it was last heard, or a lab tag was last sampled
 
 
 class Rejections(Struct):
@@ -100,3 +107,11 @@ class Status(Message):
     outbox: int = 0  # alerts that the broker has not accepted yet
     models: Models | None = None
     version: str | None = None
+
+
+def decode(payload: bytes, kind: type[T]) -> T | None:
+    """None if it is no such message: anyone with the rights can publish anything."""
+    try:
+        return msgspec.json.decode(payload, type=kind)
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return None

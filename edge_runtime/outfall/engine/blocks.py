@@ -1,6 +1,7 @@
 """What flows between the engine's stages. A row is a step; a column is a tag, in the site file's order."""
 
-from collections.abc import Callable, Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
 from enum import IntEnum
 from typing import Any
 
@@ -20,7 +21,7 @@ class Mark(IntEnum):
 
     NONE = 0
     LATE = 1  # the value was read in an earlier step, and has only now arrived
-    BAD = 2  # there is no good reading, and the source said so or has gone
+    BAD = 2  # the step's last reading was bad, or its source has gone
     OUT_OF_RANGE = 3
     MAINTENANCE = 4  # by `outfall maintain`
 
@@ -70,12 +71,36 @@ class Block(Struct, frozen=True):
     def __len__(self) -> int:
         return len(self.values)
 
+    @property
+    def own_values(self) -> Floats:
+        """Only what was read in each step itself, outside maintenance."""
+        return np.where((self.marks == Mark.LATE) | (self.marks == Mark.MAINTENANCE), np.nan, self.values)
+
     def rows(self, start: int, stop: int) -> "Block":
-        labs = [Revealed(lab.row - start, lab.result) for lab in self.labs if start <= lab.row < stop]
+        first, end = (bisect_left(self.labs, row, key=lambda lab: lab.row) for row in (start, stop))
+        labs = [Revealed(lab.row - start, lab.result) for lab in self.labs[first:end]]
         return Block(self.first + start, self.values[start:stop], self.marks[start:stop], labs)
 
     def split(self, size: int) -> Iterator["Block"]:
         return (self.rows(start, start + size) for start in range(0, len(self), size))
+
+
+def join_blocks(blocks: Iterable[Block], size: int) -> Iterator[Block]:
+    """Blocks that follow on from each other, joined until they reach `size` steps."""
+    run: list[Block] = []
+    for block in blocks:
+        if run and (block.first != run[-1].first + len(run[-1]) or block.first - run[0].first >= size):
+            yield _joined(run)
+            run = []
+        run.append(block)
+    if run:
+        yield _joined(run)
+
+
+def _joined(run: list[Block]) -> Block:
+    first = run[0].first
+    labs = [Revealed(lab.row + block.first - first, lab.result) for block in run for lab in block.labs]
+    return Block(first, np.concatenate([b.values for b in run]), np.concatenate([b.marks for b in run]), labs)
 
 
 class Signals(Struct, frozen=True):

@@ -6,6 +6,7 @@ from typing import Literal
 from zoneinfo import ZoneInfo
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from outfall.errors import suggest
 from outfall.site.broker import Broker
@@ -48,6 +49,8 @@ class Site(Struct, frozen=True, omit_defaults=True):
     tags: dict[str, Tag]
     timezone: str = "UTC"
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    decimal: Literal[".", ","] | None = None
+    good_quality: tuple[str | int, ...] = ()
     broker: Broker = Broker()
     device: Device = Device()
     formats: dict[str, Format] = {}
@@ -78,10 +81,42 @@ class Site(Struct, frozen=True, omit_defaults=True):
         """How long after its end a step waits for stragglers."""
         return min(self.step // 4, 2 * SECOND) if self.device.lateness is None else self.device.lateness
 
+    @property
+    def usual_stale_after(self) -> int:
+        return max(10 * self.step, 15 * MINUTE)
+
     def columns(self, tags: Iterable[str]) -> list[int]:
         """Where tags are in a block, whose columns follow the site file's order."""
         order = {name: column for column, name in enumerate(self.tags)}
         return [order[name] for name in tags]
+
+    def modelled_tags(self) -> list[str]:
+        """The tags that predictions and detectors read."""
+        used = {tag for entry in self.predictions.values() for tag in (entry.target, *entry.inputs)}
+        used.update(tag for entry in self.detectors.values() for tag in entry.inputs)
+        composites = [self.tags[name].composite for name in used]
+        used.update(composite.flow for composite in composites if composite and composite.flow)
+        return [name for name in self.tags if name in used]
+
+    def modelled_sensors(self) -> list[str]:
+        return [name for name in self.modelled_tags() if not self.is_lab(name)]
+
+    def as_modelled(self) -> "Site":
+        """Only what shapes the models' outputs: no broker, topics, columns, limits or keys."""
+        unrouted: dict[str, None] = dict.fromkeys(["topic", "field", "format", "scale", "column", "sheet", "point"])
+        return Site(
+            self.name,
+            self.step,
+            {name: replace(tag, **unrouted) for name, tag in self.tags.items()},
+            self.timezone,
+            predictions=self.predictions,
+            detectors=self.detectors,
+            maintenance=self.maintenance,
+            wet_weather=self.wet_weather,
+        )
+
+    def is_lab(self, name: str) -> bool:
+        return name in self.tags and self.tags[name].is_lab
 
     def steps_in(self, duration: int) -> int:
         return -(-duration // self.step)
@@ -91,7 +126,7 @@ class Site(Struct, frozen=True, omit_defaults=True):
         settings = self.tags[tag]
         if settings.is_lab or (settings.on_change and settings.stale_after is None):
             return None
-        return max(10 * self.step, 15 * MINUTE) if settings.stale_after is None else settings.stale_after
+        return self.usual_stale_after if settings.stale_after is None else settings.stale_after
 
     def settle(self, chosen: int | None) -> int:
         """A settling time, or its default."""

@@ -1,0 +1,42 @@
+"""`outfall run`."""
+
+import logging
+import os
+import signal
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from outfall.arguments import add_site
+from outfall.errors import OutfallError
+from outfall.site import Site, load_site
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_site(parser)
+    parser.add_argument("--state", type=Path, required=True, metavar="DIR", help="the journal, alerts and models")
+    parser.add_argument("--model", type=Path, help="installed the first time it is seen, so it never undoes a flash")
+    parser.add_argument("--replay", action="store_true", help="rehearse on what `outfall replay` sends")
+
+
+def run(arguments: Namespace) -> None:
+    site = load_site(arguments.site)
+    if not arguments.replay:
+        _check_topics(site, arguments.site)
+    logging.basicConfig(level=logging.INFO, format="%(levelname)s %(message)s")
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # before numpy loads: its idle threads cost memory and start-up time
+    from outfall.device.clock import Clock
+    from outfall.device.service import Service
+
+    stop: list[int] = []
+    for signal_number in signal.SIGTERM, signal.SIGINT:
+        signal.signal(signal_number, lambda number, _: stop.append(number))
+    service = Service(site, arguments.state, arguments.model, replay=arguments.replay, clock=Clock())
+    service.start()
+    while not stop:
+        service.turn()
+    service.stop()
+
+
+def _check_topics(site: Site, path: Path) -> None:
+    if not any(tag.topic or tag.is_lab for tag in site.tags.values()):
+        raise OutfallError(f"{path}: no tag has a topic, so there is nothing to listen to; give each sensor its topic")

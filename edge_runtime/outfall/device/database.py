@@ -1,0 +1,95 @@
+"""A SQLite file that a damaged or full disk cannot take the service down with."""
+
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from typing import Any
+
+from outfall.device.folder import StateFolder
+from outfall.errors import OutfallError
+from outfall.files import write_atomically
+
+VERSION = 1
+Statement = tuple[str, Iterable[Sequence[Any]]]  # SQL, and the rows to run it for
+_DAMAGE = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR
+
+
+class Database:
+    """A `durable` one syncs every commit and is checked whole at opening; the journal is too big and busy for that."""
+
+    def __init__(self, folder: StateFolder, name: str, schema: str, *, durable: bool) -> None:
+        self.path, self._folder, self._schema, self._durable = folder.path / name, folder, schema, durable
+        self.failure: str | None = None  # why the last write failed
+        self.on_reset: Callable[[], None] = lambda: None
+        self._connection: sqlite3.Connection | None = None
+
+    def read(self, query: str, *values: object) -> Iterator[Any]:
+        try:
+            yield from self._connect().execute(query, values)
+        except (sqlite3.Error, OSError) as error:
+            self._failed(error)
+
+    def scalar(self, query: str, *values: object) -> Any:
+        rows = list(self.read(query, *values))
+        return rows[0][0] if rows else None
+
+    def write(self, *statements: Statement) -> bool:
+        """One transaction. False if it could not be stored, and then the caller keeps it for later."""
+        try:
+            with self._connect() as connection:
+                for sql, rows in statements:
+                    connection.executemany(sql, rows)
+        except (sqlite3.Error, OSError) as error:
+            self._failed(error)
+            return False
+        self.failure = None
+        return True
+
+    def set_aside(self, why: object) -> None:
+        self.close()
+        self._folder.set_aside(self.path, why)
+        self.on_reset()
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection = None
+
+    def _failed(self, error: Exception) -> None:
+        if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE and self.path.exists():
+            self.set_aside(error)
+        else:
+            self.failure = f"{self.path.name}: {getattr(error, 'strerror', error)}"
+
+    def _connect(self) -> sqlite3.Connection:
+        if self._connection is None:
+            if self.path.exists() and not self.path.stat().st_size:  # SQLite would take it for a new one
+                self.set_aside("it is empty")
+            if not self.path.exists():
+                self._create()
+            self._connection = self._open()
+        return self._connection
+
+    def _create(self) -> None:
+        """Built in memory and then put in place, so that a kill never leaves half a database."""
+        with closing(sqlite3.connect(":memory:")) as fresh:
+            # Small pages: each commit rewrites whole ones, and an SD card wears by the byte.
+            fresh.executescript(f"PRAGMA page_size = 1024; PRAGMA user_version = {VERSION}; {self._schema}")
+            write_atomically(self.path, fresh.serialize())
+
+    def _open(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(self.path, timeout=1)
+        try:
+            if (version := connection.execute("PRAGMA user_version").fetchone()[0]) > VERSION:
+                raise OutfallError(f"{self.path} has format version {version}, from a newer Outfall; upgrade again")
+            connection.execute("PRAGMA cache_size = -256")
+            if not self._durable:
+                connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
+            elif (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+                damage = sqlite3.DatabaseError(verdict)
+                damage.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
+                raise damage
+        except BaseException:
+            connection.close()
+            raise
+        return connection

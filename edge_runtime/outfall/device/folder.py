@@ -1,0 +1,43 @@
+"""The state folder: who may use it, and what becomes of its damaged files."""
+
+import fcntl
+import logging
+from itertools import count
+from pathlib import Path
+
+from outfall.errors import OutfallError
+
+log = logging.getLogger("outfall")
+_REHEARSAL = "rehearsal"
+
+
+class StateFolder:
+    def __init__(self, path: Path, *, replay: bool = False) -> None:
+        self.path = path
+        self.damaged: list[str] = []  # set aside, and not yet reported
+        path.mkdir(parents=True, exist_ok=True, mode=0o750)
+        self._lock = (path / "lock").open("a")
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise OutfallError(f"another service is using {path}; stop it, or choose another --state") from None
+        is_rehearsal = (path / _REHEARSAL).exists()
+        if replay and not is_rehearsal and any(path.glob("*.db")):
+            raise OutfallError(f"{path} is a live state folder; give a replay a --state of its own")
+        if is_rehearsal and not replay:
+            raise OutfallError(f"{path} holds a replay; give the live service a --state of its own")
+        if replay:
+            (path / _REHEARSAL).touch()
+
+    def set_aside(self, file: Path, why: object) -> None:
+        """Renames a damaged file, with SQLite's companions to it. Nothing is deleted."""
+        names = (file.with_name(f"{file.name}.damaged-{number}") for number in count(1))
+        aside = next(name for name in names if not name.exists())
+        for suffix in "-wal", "-shm", "-journal", "":
+            if (part := Path(f"{file}{suffix}")).exists():
+                part.rename(f"{aside}{suffix}")
+        log.error("%s is damaged (%s), and is now %s", file, why, aside.name)
+        self.damaged.append(str(aside.relative_to(self.path)))
+
+    def close(self) -> None:
+        self._lock.close()

@@ -1,0 +1,97 @@
+"""Publishing all that is only of use while it is fresh. Alerts go by the courier."""
+
+from collections.abc import Iterable
+from math import isfinite, nan
+
+import msgspec
+
+from outfall.device.link import Link
+from outfall.engine.blocks import Estimates
+from outfall.engine.model import Model
+from outfall.engine.pipeline import Outputs
+from outfall.messages import Alert, Estimate, LabEntry, Score, Status
+from outfall.readings import LabResult
+from outfall.site import Site
+from outfall.times import SECOND, format_time
+from outfall.topics import Topics
+
+_encode = msgspec.json.Encoder().encode  # writes NaN as null
+
+
+class Publisher:
+    def __init__(self, site: Site, topics: Topics, link: Link) -> None:
+        self._site, self._topics, self._link = site, topics, link
+        self._score_every = 1 if topics.replay else site.steps_in(SECOND)  # scores are for trends only
+        self._heartbeats = 0
+        self._prediction_topics = {name: topics.of("predictions", name) for name in site.predictions}
+        self._limits = {
+            name: [key for key, limit in site.limits.items() if limit.of == name] for name in site.predictions
+        }
+
+    def steps(self, outputs: Outputs, model: Model | None) -> None:
+        for row, time in enumerate(outputs.signals.times.tolist()):
+            stamp = format_time(time)
+            for name in self._site.predictions:
+                estimate = self._estimate(name, outputs, row, time, stamp, model)
+                self._link.publish(self._prediction_topics[name], _encode(estimate))
+                self._plain(estimate.value, "predictions", name)
+            if model and (outputs.signals.first + row) % self._score_every == 0:
+                for name, scores in outputs.scores.items():
+                    score = Score(stamp, _known(scores[row]), model.detectors[name].hrl, model.id)
+                    self._link.publish(self._topics.of("detections", name), _encode(score))
+
+    def lab_results(self, results: list[LabResult]) -> None:
+        for result in sorted(results, key=lambda result: result.sampled):
+            unit = self._site.tags[result.tag].unit
+            entry = LabEntry(format_time(result.known), format_time(result.sampled), result.value, unit)
+            self._link.publish(self._topics.of("labs", result.tag), _encode(entry), retain=True)
+
+    def status(self, status: Status, alerts: Iterable[Alert]) -> None:
+        payload = _encode(status)
+        if len(payload) > self._link.largest_payload:
+            payload = _encode(msgspec.structs.replace(status, tags={}, rejections={}, problems=status.problems[:1]))
+        self._link.publish(self._topics.of("status"), payload, qos=1, retain=True)
+        if self._site.broker.plain_topics:
+            self._heartbeats += 1
+            self._link.publish(self._topics.of("plain", "heartbeat"), b"%d" % self._heartbeats)
+            self._link.publish(self._topics.of("plain", "healthy"), b"%d" % (status.health == "ok"))
+            for alert in alerts:
+                self.plain_alert(alert)
+
+    def plain_alert(self, alert: Alert) -> None:
+        if self._site.broker.plain_topics:
+            sounding = alert.state in ("unacknowledged", "acknowledged")
+            self._link.publish(
+                self._topics.of("plain", "alerts", alert.kind, alert.name), b"%d" % sounding, retain=True
+            )
+
+    def _estimate(self, name: str, outputs: Outputs, row: int, time: int, stamp: str, model: Model | None) -> Estimate:
+        prediction = self._site.predictions[name]
+        about = format_time(time + prediction.horizon) if prediction.horizon else stamp
+        estimate = Estimate(stamp, about, None, None, None, self._site.tags[prediction.target].unit, None)
+        found: Estimates | None = outputs.estimates.get(name)
+        if model is None or found is None:
+            estimate.reason = "there is no model"
+            return estimate
+        estimate.model, estimate.value = model.id, _known(found.value[row])
+        if estimate.value is not None:
+            estimate.low, estimate.high = _known(found.low[row]), _known(found.high[row])
+            estimate.degraded = bool(found.degraded[row])
+            chances = (
+                (key, outputs.chances[key][row] if key in outputs.chances else nan) for key in self._limits[name]
+            )
+            estimate.chances = {key: round(float(chance), 4) for key, chance in chances if isfinite(chance)}
+        if estimate.value is None or estimate.degraded:
+            estimate.reason = found.reason(row)
+        return estimate
+
+    def _plain(self, value: float | None, *levels: str) -> None:
+        """A bare number cannot be null, so `valid` goes beside it."""
+        if self._site.broker.plain_topics:
+            if value is not None:
+                self._link.publish(self._topics.of("plain", *levels, "value"), _encode(value))
+            self._link.publish(self._topics.of("plain", *levels, "valid"), b"0" if value is None else b"1")
+
+
+def _known(value: float) -> float | None:
+    return float(value) if isfinite(value) else None

@@ -1,0 +1,30 @@
+"""Counting steps across blocks, for on-delays, off-delays and ages."""
+
+import numpy as np
+
+from outfall.engine.blocks import Bools, Floats, Ints
+
+LONG_AGO = 2**40  # a streak that no delay outlasts
+
+
+def streak(flags: Bools, before: Ints | int) -> Ints:
+    """For each row, how many rows in a row `flags` has held. `before` is the last row of the previous answer."""
+    if len(flags) == 1:
+        return flags * (before + 1)
+    rows = np.arange(1, len(flags) + 1).reshape(-1, *[1] * (flags.ndim - 1))
+    return rows - np.maximum.accumulate(np.where(flags, -before, rows))
+
+
+def hold(values: Floats | Ints, age: Ints, before: Floats | Ints) -> Floats:
+    """Each cell as it was `age` rows earlier in its column, or `before` if that is before the block."""
+    source = np.arange(len(values))[:, None] - age
+    return np.where(source < 0, before, values[np.maximum(source, 0), np.arange(values.shape[1])])
+
+
+def changes(*series: Floats | Ints | Bools) -> list[int]:
+    """The first row, and every row that differs from the one before it in any of the series."""
+    rows = len(series[0])
+    if rows == 1:
+        return [0]
+    differs = np.logical_or.reduce([(one[1:] != one[:-1]).reshape(rows - 1, -1).any(axis=1) for one in series])
+    return [0, *(np.flatnonzero(differs) + 1).tolist()]

@@ -1,0 +1,98 @@
+"""From faults to conditions: one for each probe, or one for all the tags that were lost together."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from outfall.engine.blocks import Bools, Condition, Fault, Ints, Level
+from outfall.engine.delays import LONG_AGO, changes, streak
+from outfall.site import Site
+from outfall.times import roughly
+
+OFF_DELAY = 3  # steps, so that a probe which comes and goes is one alert
+_NAMES_IN_MESSAGE = 8
+_ADVICE = {
+    Fault.STALE: "has sent no good reading for {age}",
+    Fault.BAD: "is reported bad by its source",
+    Fault.OUT_OF_RANGE: "reads outside its sensor_range",
+    Fault.STUCK: "is stuck",
+}
+
+
+class AlertState(Struct):
+    faulty_for: Ints
+    sound_for: Ints
+    alone_for: Ints  # steps since it was one of several lost tags
+    none_lost_for: int = 0
+
+
+class SensorAlerts:
+    def __init__(self, site: Site, stale_steps: Ints) -> None:
+        self._site, self._names = site, list(site.tags)
+        self._on_change = np.array([tag.on_change for tag in site.tags.values()])
+        self._overdue = stale_steps // 2
+        self._slack = np.where(stale_steps == LONG_AGO, OFF_DELAY, np.maximum(self._overdue, OFF_DELAY))
+
+    def fresh_state(self) -> AlertState:
+        tags = len(self._names)
+        return AlertState(np.zeros(tags, np.int64), np.zeros(tags, np.int64), np.full(tags, LONG_AGO))
+
+    def conditions(self, state: AlertState, faults: Ints, age: Ints) -> list[Condition]:
+        paused = faults == Fault.MAINTENANCE
+        faulty = (faults >= Fault.STALE) & ~paused
+        faulty_for, sound_for = streak(faulty, state.faulty_for), streak(faults == Fault.NONE, state.sound_for)
+        lost = self._lost_together(faults, age, faulty_for)
+        alone_for = streak(~lost, state.alone_for)
+        any_lost = lost.any(axis=1)
+        # Until tags have been heard, a loss that was raised before a restart may still hold.
+        none_lost_for = streak(~any_lost & ~(faults == Fault.WAITING).all(axis=1), state.none_lost_for)
+        state.faulty_for, state.sound_for, state.alone_for = faulty_for[-1], sound_for[-1], alone_for[-1]
+        state.none_lost_for = int(none_lost_for[-1])
+
+        # When a gateway comes back, its slower tags get time to follow before each is blamed.
+        rise = (faulty & (alone_for > self._slack)) * Level.WARNING
+        keep = (sound_for < OFF_DELAY) * Level.WARNING
+        found = [
+            Condition(
+                "sensor",
+                self._names[column],
+                rise[:, column],
+                keep[:, column],
+                partial(self._describe_fault, column, faults, age),
+                suppressed=paused[:, column] | lost[:, column],
+            )
+            for column in np.flatnonzero(keep.any(axis=0))
+        ]
+        if (still_lost := none_lost_for < OFF_DELAY).any():
+            describe = partial(self._describe_loss, lost)
+            found.append(Condition("system", "inputs", any_lost * Level.ALARM, still_lost * Level.ALARM, describe))
+        return found
+
+    def _lost_together(self, faults: Ints, age: Ints, faulty_for: Ints) -> Bools:
+        """Tags that fell silent at about the same time as another: a gateway or the network, not a probe."""
+        silent = (faults == Fault.STALE) | (faults == Fault.BAD)
+        lost = np.zeros_like(silent)
+        if not silent.any():
+            return lost
+        suspect = silent | ((faults <= Fault.WAITING) & (age > self._overdue))
+        down_for = np.where(self._on_change & (faults == Fault.BAD), faulty_for, age)
+        starts = changes(faults, suspect)
+        for start, stop in zip(starts, [*starts[1:], len(faults)], strict=True):
+            columns = np.flatnonzero(suspect[start])
+            if len(columns) > 1:
+                down, slack = down_for[start, columns], self._slack[columns]
+                alike = np.abs(down[:, None] - down) <= np.maximum(slack[:, None], slack)
+                lost[start:stop, columns] = (alike.sum(axis=1) > 1) & silent[start, columns]
+        return lost
+
+    def _describe_fault(self, column: int, faults: Ints, age: Ints, row: int) -> tuple[str, dict[str, Any]]:
+        name, fault, silence = self._names[column], Fault(faults[row, column]), int(age[row, column]) * self._site.step
+        message = f"{name} {_ADVICE[fault].format(age=roughly(silence))}"
+        return message, {"tag": name, "fault": fault.label, "age_s": silence / 1000}
+
+    def _describe_loss(self, lost: Bools, row: int) -> tuple[str, dict[str, Any]]:
+        names = [self._names[column] for column in np.flatnonzero(lost[row])]
+        listed = ", ".join(names[:_NAMES_IN_MESSAGE]) + (", ..." if names[_NAMES_IN_MESSAGE:] else "")
+        return f"Tags were lost together; check their gateway and the network: {listed}", {"tags": names}

@@ -1,0 +1,92 @@
+"""What a device can be asked, on `commands/<action>`. It answers on `replies/<id>`."""
+
+from typing import Annotated, Any, ClassVar
+
+from msgspec import Meta, Struct
+
+from outfall.messages import Message
+from outfall.readings import LabResult
+
+MOST_RESULTS_AT_ONCE = 1000
+Text = Annotated[str, Meta(max_length=500)]
+Seconds = Annotated[float, Meta(ge=0, le=366 * 86_400)]
+
+
+class Request(Message, kw_only=True):
+    action: ClassVar[str]
+    audited: ClassVar[bool] = True  # if so, it is recorded, and a repeat of its id only gets the same reply
+
+    id: Annotated[str, Meta(pattern=r"^[\w-]{0,64}\Z")] = ""
+    by: Text = ""
+
+
+class Reply(Message):
+    id: str
+    ok: bool
+    message: str
+    data: Any = None
+
+
+class Acknowledge(Request):
+    action = "ack"
+
+    alert: Text  # KIND/NAME
+    real: bool | None = None  # the operator's verdict on an event
+    note: Text = ""
+
+
+class Shelve(Request):
+    """For `seconds`; 0 brings the alert back, and null takes it out of service until then."""
+
+    action = "shelve"
+
+    alert: Text
+    seconds: Seconds | None
+    note: Text = ""
+
+
+class Maintain(Request):
+    """For `seconds`; 0 ends it."""
+
+    action = "maintain"
+
+    tag: Text
+    seconds: Seconds
+
+
+class EnteredResult(Struct):
+    tag: Text
+    value: float
+    sampled: Text
+
+
+class EnterResults(Request):
+    action = "lab"
+
+    results: Annotated[list[EnteredResult], Meta(max_length=MOST_RESULTS_AT_ONCE)]
+    from_file: bool = False  # a sheet repeats old results, which must not undo their corrections
+
+
+class ShowAudit(Request):
+    action = "audit"
+    audited = False
+
+
+class AuditEntry(Struct):
+    time: str
+    by: str
+    action: str
+    ok: bool
+    message: str
+
+
+class ReplaySteps(Request):
+    """The readings of some steps, by tag, each as its time and value. Only a rehearsal takes this."""
+
+    action = "replay"
+    audited = False
+
+    first: int
+    steps: Annotated[int, Meta(ge=1, le=10_000)]
+    readings: dict[str, list[tuple[int, float | None]]]
+    labs: list[LabResult]

@@ -1,0 +1,206 @@
+"""Real parts for tests and benchmarks: a broker, a listener, the service as a process, and a small simulated plant."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import paho.mqtt.client as mqtt
+from scipy.signal import lfilter
+
+from outfall_training.embedded import free_port
+from outfall_training.tables import write_csv
+
+MOSQUITTO = shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin")
+OUTFALL = [sys.executable, "-m", "outfall"]
+PATIENCE_S = 60  # only a failing test waits this long
+
+SENSORS = ["ph", "nh4", "flow", "cond"]
+STEP_S = 0.1
+SITE = """
+name = "works"
+step = "100ms"
+
+[broker]
+url = "mqtt://127.0.0.1:{port}"
+{broker}
+{sensors}
+[tags.cod]
+topic = "plant/lab/cod"
+lab_delay = "1s"
+lab_every = "1d"
+
+[predictions.cod_now]
+target = "cod"
+inputs = ["ph", "nh4", "flow"]
+
+[detectors.outlet]
+inputs = ["ph", "nh4", "cond"]
+
+[limits.flow_permit]
+of = "flow"
+max = 150
+{extra}
+"""
+
+
+def outfall(*arguments, ok=True, **options):
+    done = subprocess.run([*OUTFALL, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    assert (done.returncode == 0) == ok, done.stdout + done.stderr
+    return done
+
+
+def wait_until(holds, what="the condition", seconds=PATIENCE_S):
+    deadline = time.monotonic() + seconds
+    while not (found := holds()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.01)
+    return found
+
+
+def write_site(path, port=1883, broker="", extra=""):
+    """The simulated plant's site file. `broker` goes in that table, and `extra` at the end."""
+    sensors = "".join(f'[tags.{n}]\ntopic = "plant/frame"\nfield = "{n}"\nstale_after = "3s"\n' for n in SENSORS)
+    path.write_text(SITE.format(port=port, broker=broker, sensors=sensors, extra=extra))
+    return path
+
+
+def simulate(steps, seed=0, start_ms=1_767_225_600_000):
+    """Columns of a plant whose sensors wander around 100, with a lab result every 20 steps."""
+    random = np.random.default_rng(seed)
+    sensors = (100 + lfilter([1], [1, -0.95], random.normal(0, 0.3, (len(SENSORS), steps)))).round(3)
+    cod = (50 + 3 * (sensors[1] - 100) - 2 * (sensors[2] - 100) + random.normal(0, 0.3, steps)).round(2)
+    cod[np.arange(steps) % 20 > 0] = np.nan
+    return {"time": start_ms + 100 * np.arange(steps), **dict(zip(SENSORS, sensors, strict=True)), "cod": cod}
+
+
+def write_history(path, columns):
+    write_csv(path, columns, times=["time"])
+    return path
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+class Mosquitto:
+    """On loopback. It keeps nothing, so a restart forgets every session and retained message."""
+
+    def __init__(self, folder, settings="allow_anonymous true"):
+        self.port, self.config, self.process = free_port(), Path(folder) / "mosquitto.conf", None
+        self.configure(settings)
+
+    def configure(self, settings):
+        stay_root = "user root\n" if os.geteuid() == 0 else ""  # or it could not read a test's files
+        self.config.write_text(f"{stay_root}set_tcp_nodelay true\nlistener {self.port} 127.0.0.1\n{settings}\n")
+
+    def start(self):
+        self.process = subprocess.Popen([MOSQUITTO, "-c", self.config], stderr=subprocess.DEVNULL)
+        wait_until(lambda: is_listening(self.port), "Mosquitto")
+        return self
+
+    def stop(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+
+class Listener:
+    """Hears a topic filter, and can publish. `heard` holds (topic, body) pairs."""
+
+    def __init__(self, port, topic_filter="outfall/#", prepare=lambda client: None):
+        self.heard, self.subscribed = [], threading.Event()
+        self.client = client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2)
+        client.on_connect = lambda *_: client.subscribe(topic_filter, qos=1)
+        client.on_subscribe = lambda *_: self.subscribed.set()
+        client.on_disconnect = lambda *_: self.subscribed.clear()
+        client.on_message = lambda _c, _d, m: self.heard.append((m.topic, json.loads(m.payload or "null")))
+        client.reconnect_delay_set(0.05, 0.05)
+        prepare(client)
+        client.connect("127.0.0.1", port)
+        client.loop_start()
+        assert self.subscribed.wait(PATIENCE_S)
+
+    def publish(self, topic, body, **options):
+        payload = body if isinstance(body, bytes | str) else json.dumps(body)
+        return self.client.publish(topic, payload, **{"qos": 1, **options})
+
+    def bodies(self, suffix, since=0):
+        return [body for topic, body in self.heard[since:] if topic.endswith(f"/{suffix}")]
+
+    def expect(self, suffix, holds=lambda body: True, since=0, **fields):
+        """The first body heard from position `since` on a topic that ends so, with these fields."""
+
+        def found():
+            fitting = (b for b in self.bodies(suffix, since) if all(b[k] == v for k, v in fields.items()) and holds(b))
+            return next(fitting, None)
+
+        return wait_until(found, f"{suffix} with {fields}")
+
+    def next(self, suffix, holds=lambda body: True, **fields):
+        return self.expect(suffix, holds, since=len(self.heard), **fields)
+
+    def close(self):
+        self.client.disconnect()
+        self.client.loop_stop()
+
+
+class Gateway:
+    """Publishes the simulated sensors twice a step. `overrides` replaces values, and None leaves a sensor out."""
+
+    def __init__(self, listener):
+        self.overrides, self.paused, self._stop = {}, False, threading.Event()
+        self._thread = threading.Thread(target=self._feed, args=[listener], daemon=True)
+        self._thread.start()
+
+    def _feed(self, listener):
+        columns = simulate(5000, seed=1)
+        while not self._stop.wait(STEP_S / 2):
+            row = int(time.time() / STEP_S) % 5000
+            frame = {name: columns[name][row] for name in SENSORS} | self.overrides
+            if not self.paused:
+                listener.publish("plant/frame", {k: v for k, v in frame.items() if v is not None}, qos=0)
+
+    def close(self):
+        self._stop.set()
+        self._thread.join()
+
+
+class Device:
+    """`outfall run`, as a process. What it logs goes to `log`."""
+
+    def __init__(self, site, state, model=None, *options, prefix=(), env=None):
+        self.site, self.state, self.log, self.process = site, state, Path(f"{state}.log"), None
+        self.command = [
+            *prefix,
+            *OUTFALL,
+            "run",
+            site,
+            "--state",
+            state,
+            *(["--model", model] if model else []),
+            *options,
+        ]
+        self.env = os.environ | (env or {})
+
+    def start(self):
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen(self.command, stderr=log, env=self.env)
+        return self
+
+    def kill(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+    def terminate(self):
+        self.process.terminate()
+        return self.process.wait(PATIENCE_S)

@@ -1,0 +1,106 @@
+"""`outfall backtest`."""
+
+from argparse import ArgumentParser, Namespace
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from outfall.arguments import add_history, add_output, add_site, site_time
+from outfall.bundle import Bundle
+from outfall.encoding import encode_custom
+from outfall.engine.blocks import Floats, Ints
+from outfall.site import load_site
+from outfall.times import format_time
+from outfall_training.backtest import Backtest, backtest
+from outfall_training.breaches import review_limit
+from outfall_training.detection.review import review_detector
+from outfall_training.prediction.review import review_prediction
+from outfall_training.report.page import write_report
+from outfall_training.report.parts import Note, Section, Table
+from outfall_training.tables import write_csv
+from outfall_training.terminal import load_history, print_warnings
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_site(parser)
+    parser.add_argument("model", type=Path, metavar="MODEL")
+    add_history(parser)
+    add_output(parser, "DIR")
+    parser.add_argument("--from", dest="since", metavar="TIME", help="earlier rows only warm the models up")
+
+
+def run(arguments: Namespace) -> None:
+    site, bundle = load_site(arguments.site), Bundle.load(arguments.model)
+    since = site_time(arguments.since, site, "--from") if arguments.since else None
+    history = load_history(site, arguments.history, needs=site.modelled_sensors())
+    result = backtest(site, bundle, history, since)
+    _write_steps(result, arguments.output)
+    _write_review(result, arguments.output)
+    print(f"Wrote {len(result.signals) - result.start:,} steps and {len(result.alerts):,} alerts to {arguments.output}")
+
+
+def _write_steps(result: Backtest, folder: Path) -> None:
+    predictions: dict[str, list[Floats | Ints]] = {
+        name: [p.value, p.low, p.high, p.degraded.astype(np.int8)] for name, p in result.predicted.items()
+    }
+    detections: dict[str, list[Floats | Ints]] = {
+        name: [scores, result.active("event", name).astype(np.int8)] for name, scores in result.scores.items()
+    }
+    _write_table(folder / "predictions.csv", result, ["value", "low", "high", "degraded"], predictions)
+    _write_table(folder / "detections.csv", result, ["score", "active"], detections)
+    (folder / "alerts.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(result.alerts))
+
+
+def _write_table(path: Path, result: Backtest, headings: list[str], by_name: Mapping[str, list[Floats | Ints]]) -> None:
+    """A row for each step and name, in order of time."""
+    times, names = result.signals.times[result.start :], pl.Series(list(by_name), dtype=pl.String)
+    columns = {
+        heading: np.array([series[index][result.start :] for series in by_name.values()]).T.ravel()
+        for index, heading in enumerate(headings)
+    }
+    keys = {"time": np.repeat(times, len(names)), "name": names.gather(np.tile(np.arange(len(names)), len(times)))}
+    write_csv(path, {**keys, **columns}, times=["time"])
+
+
+def _write_review(result: Backtest, folder: Path) -> None:
+    site, times = result.site, result.signals.times
+    reviews = {
+        "predictions": {name: review_prediction(name, result) for name in site.predictions},
+        "limits": {name: review_limit(name, result) for name in site.limits},
+        "detectors": {name: review_detector(name, result) for name in site.detectors},
+    }
+    overview, account = _overview(result), result.history.section()
+    sections = [overview, *(section for group in reviews.values() for section in group.values()), account]
+    summary = {
+        "schema": 1,
+        "site": site.name,
+        "model": result.bundle.id,
+        "from": format_time(int(times[result.start])),
+        "until": format_time(int(times[-1])),
+        "steps": len(times) - result.start,
+        **{kind: {name: section.figures for name, section in group.items()} for kind, group in reviews.items()},
+        "alerts": overview.figures,
+        "history": account.figures,
+    }
+    (folder / "summary.json").write_bytes(msgspec.json.format(msgspec.json.encode(summary, enc_hook=encode_custom)))
+    write_report(folder / "report.html", f"Backtest of {site.name}: model {result.bundle.id}", sections)
+    for section in sections:
+        print_warnings(section)
+
+
+def _overview(result: Backtest) -> Section:
+    raised = Counter({alert.id: alert.key for alert in result.alerts}.values())
+    parts: list[Note | Table] = [
+        Table("Alerts raised", ["Alert", "Times"], [list(row) for row in raised.most_common()])
+    ]
+    if not raised:
+        parts = [Note("No alert was raised.")]
+    manifest, times = result.bundle.manifest, result.signals.times
+    if times[result.start] < manifest.trained_until and times[-1] > manifest.trained_from:
+        end = format_time(manifest.trained_until)
+        parts.append(Note(f"The model was trained on data up to {end}, so figures before then flatter it.", True))
+    return Section("Overview", [*parts], dict(raised))

@@ -1,0 +1,62 @@
+"""Sending a history to a rehearsing service, as fast as it can take it."""
+
+import time
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from math import isnan
+
+import numpy as np
+
+from outfall.broker import Session
+from outfall.errors import OutfallError
+from outfall.requests import ReplaySteps
+from outfall.site import Site
+from outfall_training.history import History
+from outfall_training.steps import extent, lab_results
+
+_REQUESTS_A_SECOND = 10
+_MOST_READINGS = 20_000  # in one request, unless one step alone has more
+_MOST_STEPS = 200
+_WAIT_FOR_SERVICE_S = 20
+
+
+def replay(site: Site, history: History, steps_a_second: float, progress: Callable[[int, int], object]) -> None:
+    """Each request waits for its reply, so nothing piles up in the broker to be dropped."""
+    first, last = extent(site, history)
+    size = int(np.clip(steps_a_second / _REQUESTS_A_SECOND, 1, _MOST_STEPS))
+    with Session(site, replay=True) as session:
+        _wait_for_service(session)
+        started = time.monotonic()
+        for request in _requests(site, history, first, last, size):
+            session.request(request, timeout=60)
+            done = request.first + request.steps - first
+            progress(done, last - first + 1)
+            time.sleep(max(started + done / steps_a_second - time.monotonic(), 0))
+
+
+def _wait_for_service(session: Session) -> None:
+    deadline = time.monotonic() + _WAIT_FOR_SERVICE_S
+    while not ((status := session.status(1)) and status.state == "online"):
+        if time.monotonic() > deadline:
+            raise OutfallError("no rehearsal is listening; start `outfall run SITE --replay --model MODEL --state DIR`")
+        time.sleep(0.1)
+
+
+def _requests(site: Site, history: History, first: int, last: int, size: int) -> Iterator[ReplaySteps]:
+    sensors = {name: series for name, series in history.readings.items() if not site.is_lab(name)}
+    labs, labs_sent = lab_results(site, history), 0
+    while first <= last:
+        steps = min(size, last - first + 1)
+        while True:
+            span = (first - 1) * site.step, (first + steps - 1) * site.step
+            rows = {name: slice(*series.times.searchsorted(span, "right")) for name, series in sensors.items()}
+            if steps == 1 or sum(cut.stop - cut.start for cut in rows.values()) <= _MOST_READINGS:
+                break
+            steps //= 2
+        readings = {}
+        for name, cut in rows.items():
+            pairs = zip(sensors[name].times[cut].tolist(), sensors[name].values[cut].tolist(), strict=True)
+            readings[name] = [(moment, None if isnan(value) else value) for moment, value in pairs]
+        labs_known = bisect_right(labs, span[1], key=lambda result: result.known)
+        yield ReplaySteps(first, steps, readings, labs[labs_sent:labs_known])
+        first, labs_sent = first + steps, labs_known

@@ -1,0 +1,27 @@
+"""What workstation commands say while they work. It goes to stderr, and is never read as markup."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from rich.console import Console
+
+from outfall.site import Site
+from outfall_training.history import History, read_history
+from outfall_training.report.parts import Note, Section
+
+console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def load_history(
+    site: Site, paths: Sequence[Path], *, until: int | None = None, needs: Iterable[str] | None = None
+) -> History:
+    history = read_history(site, paths, until=until, needs=needs)
+    for line in history.account():
+        console.print(line)
+    return history
+
+
+def print_warnings(section: Section) -> None:
+    for part in section.parts:
+        if isinstance(part, Note) and part.warning:
+            console.print(f"{section.title}: {part.text}", style="yellow")

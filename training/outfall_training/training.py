@@ -1,0 +1,65 @@
+"""From a site and its history to a verified bundle and its report."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec import Struct
+from threadpoolctl import threadpool_limits
+
+from outfall.bundle import Bundle, Parameters
+from outfall.errors import OutfallError
+from outfall.files import write_atomically
+from outfall.site import Site
+from outfall_training.bundling import build_bundle
+from outfall_training.detection.fitting import fit_detector
+from outfall_training.fitted import TrainingSet
+from outfall_training.history import History
+from outfall_training.prediction.fitting import fit_prediction
+from outfall_training.profiles import profile_tags
+from outfall_training.report.page import write_report
+from outfall_training.report.parts import Section
+from outfall_training.steps import check_sensors, to_block
+
+
+class Trained(Struct, frozen=True):
+    bundle: Bundle
+    sections: list[Section]
+
+    def save(self, path: Path) -> Path:
+        """Writes the bundle, and its report beside it. Returns the report's path."""
+        write_atomically(path, self.bundle.data)
+        report = path.with_name(f"{path.name.removesuffix('.outfall')}.html")
+        write_report(report, f"Training of {self.bundle.manifest.site.name}: model {self.bundle.id}", self.sections)
+        return report
+
+
+def train(site: Site, history: History, progress: Callable[[str], object] = lambda _: None) -> Trained:
+    if not site.predictions and not site.detectors:
+        raise OutfallError("there is nothing to train; add [predictions.NAME] or [detectors.NAME] to the site file")
+    data = _training_set(site, history)
+    parameters = Parameters(data.profiles, {}, {})
+    graphs: dict[str, bytes] = {}
+    sections = []
+    total = len(site.predictions) + len(site.detectors)
+    with threadpool_limits(1):  # sums then add up in one order, whatever the machine's cores
+        for name in site.predictions:
+            progress(f"[{len(sections) + 1}/{total}] Fitting the prediction {name}")
+            predictor = fit_prediction(name, data)
+            parameters.predictors[name] = predictor.spec
+            graphs |= predictor.graphs
+            sections.append(predictor.section)
+        for name in site.detectors:
+            progress(f"[{len(sections) + 1}/{total}] Fitting the detector {name}")
+            detector = fit_detector(name, data)
+            parameters.detectors[name] = detector.spec
+            graphs |= detector.graphs
+            sections.append(detector.section)
+    bundle = build_bundle(site, data.block, parameters, graphs)
+    bundle.verified_model(site)
+    return Trained(bundle, [*sections, history.section()])
+
+
+def _training_set(site: Site, history: History) -> TrainingSet:
+    block = to_block(site, history)
+    profiles = profile_tags(site, check_sensors(site, block, {}))
+    return TrainingSet(site, history, block, check_sensors(site, block, profiles), profiles)
