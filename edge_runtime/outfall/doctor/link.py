@@ -3,9 +3,12 @@
 import secrets
 import time
 
+import msgspec
+
 from outfall.broker import Session
 from outfall.doctor.findings import Finding
 from outfall.errors import OutfallError
+from outfall.requests import Request
 from outfall.times import SECOND
 
 _PATIENCE_S = 3
@@ -13,14 +16,14 @@ _PATIENCE_S = 3
 
 def check_round_trip(session: Session) -> Finding:
     """On a topic that both a device's and an operator's login may use, and that the service ignores."""
-    topic, token = session.topics.of("commands", "ping"), secrets.token_hex(8).encode()
+    topic, ping = session.topics.of("commands", "ping"), msgspec.json.encode(Request(id=secrets.token_hex(8)))
     try:
         session.subscribe(topic)
         started = time.monotonic()
-        session.publish(topic, token)
+        session.publish(topic, ping)
     except OutfallError as error:
         return Finding("FAIL", "broker", str(error))
-    if not any(message.payload == token for message in session.listen(_PATIENCE_S)):
+    if not any(message.payload == ping for message in session.listen(_PATIENCE_S)):
         return Finding(
             "FAIL", "broker", f"a message to {topic} did not come back; let this login read and write that topic"
         )
