@@ -109,7 +109,7 @@ class Status(Message):
     version: str | None = None
 
 
-def decode(payload: bytes, kind: type[T]) -> T | None:
+def decode(payload: bytes | bytearray, kind: type[T]) -> T | None:
     """None if it is no such message: anyone with the rights can publish anything."""
     try:
         return msgspec.json.decode(payload, type=kind)

@@ -40,7 +40,7 @@ class Watcher:
             elif time.monotonic() - self._heard > _SILENCE_S:
                 yield from self._becomes("THE DEVICE IS SILENT")
 
-    def _describe(self, topic: str, payload: bytes, retained: bool) -> Iterator[str]:
+    def _describe(self, topic: str, payload: bytes | bytearray, retained: bool) -> Iterator[str]:
         if topic in self._predictions:
             if estimate := decode(payload, Estimate):
                 yield estimate_line(self._predictions[topic], estimate)

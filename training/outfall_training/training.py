@@ -39,7 +39,7 @@ def train(site: Site, history: History, progress: Callable[[str], object] = lamb
     data = _training_set(site, history)
     parameters = Parameters(data.profiles, {}, {})
     graphs: dict[str, bytes] = {}
-    sections = []
+    sections: list[Section] = []
     total = len(site.predictions) + len(site.detectors)
     with threadpool_limits(1):  # sums then add up in one order, whatever the machine's cores
         for name in site.predictions:

@@ -24,6 +24,9 @@ CREATE TABLE layouts (id INTEGER PRIMARY KEY, layout BLOB UNIQUE);
 CREATE TABLE steps (position INTEGER PRIMARY KEY, layout INTEGER, labs_seen INTEGER, block BLOB, late BLOB);
 CREATE TABLE open_step (one INTEGER PRIMARY KEY, layout INTEGER, grid BLOB);
 """
+_SIZE = """
+SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size
+"""
 
 
 class Layout(Struct, frozen=True):
@@ -62,7 +65,8 @@ class Journal:
         """Stores the closed steps, with the `late` readings (which it takes), and the step that is still open."""
         layout = "(SELECT id FROM layouts WHERE layout = ?)"
         blocks = list(join_blocks((block for _, _, block in self._unstored), BLOCK_STEPS))
-        rows, position = [], self.position - sum(map(len, blocks))
+        rows: list[tuple[object, ...]] = []
+        position = self.position - sum(map(len, blocks))
         for block in blocks:
             position += len(block)
             rows.append((position, self._packed_layout, self.labs_seen, pack(block), None if rows else pack(late)))
@@ -128,8 +132,7 @@ class Journal:
 
     def _prune(self) -> None:
         """Drops the oldest twentieth until it fits. SQLite reuses the freed pages."""
-        size = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
-        while (self.database.scalar(size) or 0) > self._site.device.journal_mb * 2**20:
+        while (self.database.scalar(_SIZE) or 0) > self._site.device.journal_mb * 2**20:
             oldest = self.database.scalar("SELECT min(position) FROM steps")
             if oldest is None or not self.database.write(
                 ("DELETE FROM steps WHERE position <= ?", [(oldest + (self.position - oldest) // 20,)])

@@ -168,7 +168,7 @@ class Link:
         self._heard += 1
         if message.qos:
             self._unacknowledged.append(message.mid)
-        self._listener.on_message(message.topic, message.payload, message.retain)
+        self._listener.on_message(message.topic, bytes(message.payload), message.retain)
 
     def _on_publish(self, _client: Client, _data: Any, packet: int, code: ReasonCode, _properties: Any) -> None:
         self._heard += 1

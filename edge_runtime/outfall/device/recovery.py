@@ -1,6 +1,5 @@
 """Bringing an engine up to date: from its checkpoint if it has one, and from the journal."""
 
-import hashlib
 import logging
 import zlib
 from pathlib import Path
@@ -22,7 +21,6 @@ log = logging.getLogger("outfall")
 
 
 class Checkpoint(Struct):
-    settings: str  # a snapshot only fits the settings that it was taken under
     position: int  # in the journal
     snapshot: bytes
 
@@ -30,19 +28,21 @@ class Checkpoint(Struct):
 class Recovery:
     def __init__(self, folder: StateFolder, site: Site, journal: Journal, labs: LabBook) -> None:
         self._folder, self._site, self._journal, self._labs = folder, site, journal, labs
-        essentials = site.as_modelled(), site.limits
-        self._settings = hashlib.sha256(pack(essentials)).hexdigest()
 
     def engine(self, model: Model | None) -> Engine:
+        """Stages that the checkpoint does not fit, after a change to the site file, are warmed up afresh."""
         engine = Engine(self._site, model)
-        checkpoint = self._load(engine)
-        if checkpoint is None:
-            self._warm_up(engine := Engine(self._site, model))
-        else:
-            self.catch_up(engine, checkpoint.position)
-        if checkpoint is None or checkpoint.position > self._journal.position:  # or the journal has begun again
-            self.save(engine)
-        return engine
+        loaded = self._load(engine)
+        if loaded:
+            position, unfit = loaded
+            self.catch_up(engine, position)
+            if not unfit and position <= self._journal.position:  # or else the journal has begun again
+                return engine
+        warmed = self._warm_up(Engine(self._site, model))
+        if loaded:
+            warmed.restore(engine.snapshot(leave_out=loaded[1]))
+        self.save(warmed)
+        return warmed
 
     def catch_up(self, engine: Engine, position: int) -> None:
         for block in self._journal.blocks(position):
@@ -50,7 +50,7 @@ class Recovery:
 
     def save(self, engine: Engine) -> None:
         """The engine must have seen every step of the journal. On a full disk the older checkpoint still serves."""
-        checkpoint = Checkpoint(self._settings, self._journal.position, engine.snapshot())
+        checkpoint = Checkpoint(self._journal.position, engine.snapshot())
         try:
             write_atomically(self.path_for(engine.model), zlib.compress(pack(checkpoint), 1))
         except OSError as error:
@@ -59,24 +59,22 @@ class Recovery:
     def path_for(self, model: Model | None) -> Path:
         return self._folder.path / "checkpoints" / (model.id if model else "no-model")
 
-    def _warm_up(self, engine: Engine) -> None:
+    def _warm_up(self, engine: Engine) -> Engine:
         start = max(self._journal.position - engine.memory, 0)
         earlier = self._labs.results(through=self._journal.labs_seen_by(start))
         for block in self._journal.blocks(start):
             block.labs[:0] = [Revealed(0, result) for result in earlier if self._site.is_lab(result.tag)]
             earlier = []
             engine.advance(block)
+        return engine
 
-    def _load(self, engine: Engine) -> Checkpoint | None:
+    def _load(self, engine: Engine) -> tuple[int, list[str]] | None:
         path = self.path_for(engine.model)
         try:
             checkpoint = unpack(zlib.decompress(path.read_bytes()), Checkpoint)
-            if checkpoint.settings != self._settings:
-                return None
-            engine.restore(checkpoint.snapshot)
-        except FileNotFoundError:
+            return checkpoint.position, engine.restore(checkpoint.snapshot)
+        except (FileNotFoundError, NotADirectoryError):
             return None
-        except (zlib.error, msgspec.DecodeError, KeyError, OSError) as error:
+        except (zlib.error, msgspec.DecodeError, OSError) as error:
             self._folder.set_aside(path, error)
             return None
-        return checkpoint

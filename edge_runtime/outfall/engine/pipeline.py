@@ -1,6 +1,8 @@
 """The stages, joined up."""
 
+from collections.abc import Collection
 from typing import Any, Protocol
+from zlib import crc32
 
 import msgspec
 from msgspec import Struct
@@ -56,8 +58,8 @@ class Engine:
     @property
     def memory(self) -> int:
         """How many past steps warm a new engine up."""
-        windowed = self._sensors, *self._predictors.values(), *self._detectors.values(), *self._limits.values()
-        return max(stage.memory for stage in windowed)
+        groups = self._predictors, self._detectors, self._limits
+        return max([self._sensors.memory, *(stage.memory for group in groups for stage in group.values())])
 
     def advance(self, block: Block) -> Outputs:
         """Steps that the block skips count as empty. After a longer gap than `memory`, stages see the time jump."""
@@ -68,25 +70,29 @@ class Engine:
         self.next_step = block.first + len(block)
         return self._advance(block)
 
-    def snapshot(self) -> bytes:
-        states = {name: msgspec.Raw(pack(stage.state)) for name, stage in self._stages().items()}
+    def snapshot(self, leave_out: Collection[str] = ()) -> bytes:
+        states = {key: msgspec.Raw(pack(stage.state)) for key, stage in self._stages().items() if key not in leave_out}
         return pack(Snapshot(self.next_step, states))
 
-    def restore(self, data: bytes) -> None:
-        """The snapshot must come from an engine with the same site and model."""
-        snapshot = unpack(data, Snapshot)
+    def restore(self, data: bytes) -> list[str]:
+        """Takes the state of each stage whose settings and model are as in the snapshot. Returns the other stages."""
+        snapshot, stages = unpack(data, Snapshot), self._stages()
         self.next_step = snapshot.next_step
-        for name, stage in self._stages().items():
-            stage.state = unpack(snapshot.states[name], type(stage.state))
+        for key in stages.keys() & snapshot.states.keys():
+            stages[key].state = unpack(snapshot.states[key], type(stages[key].state))
+        return [key for key in stages if key not in snapshot.states]
 
     def _stages(self) -> dict[str, Stage]:
-        return {
-            "sensors": self._sensors,
-            "labs": self._labs,
-            **{f"predictions.{name}": stage for name, stage in self._predictors.items()},
-            **{f"detectors.{name}": stage for name, stage in self._detectors.items()},
-            **{f"limits.{name}": stage for name, stage in self._limits.items()},
-        }
+        """Each by its name, and a digest of the settings that give its state a meaning."""
+        site, model = self.site.as_modelled(), self.model and self.model.id
+        stages: list[tuple[str, object, Stage]] = [
+            ("sensors", (site.tags, site.maintenance), self._sensors),
+            ("labs", [name for name in site.tags if site.is_lab(name)], self._labs),
+            *((f"predictions.{name}", model, stage) for name, stage in self._predictors.items()),
+            *((f"detectors.{name}", model, stage) for name, stage in self._detectors.items()),
+            *((f"limits.{name}", self.site.limits[name], stage) for name, stage in self._limits.items()),
+        ]
+        return {f"{name} {crc32(pack((site.step, site.timezone, key))):08x}": stage for name, key, stage in stages}
 
     def _advance(self, block: Block) -> Outputs:
         signals, conditions = self._sensors.advance(block)

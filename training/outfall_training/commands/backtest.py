@@ -62,7 +62,10 @@ def _write_table(path: Path, result: Backtest, headings: list[str], by_name: Map
         heading: np.array([series[index][result.start :] for series in by_name.values()]).T.ravel()
         for index, heading in enumerate(headings)
     }
-    keys = {"time": np.repeat(times, len(names)), "name": names.gather(np.tile(np.arange(len(names)), len(times)))}
+    keys: dict[str, Ints | pl.Series] = {
+        "time": np.repeat(times, len(names)),
+        "name": names.gather(np.tile(np.arange(len(names)), len(times))),
+    }
     write_csv(path, {**keys, **columns}, times=["time"])
 
 
