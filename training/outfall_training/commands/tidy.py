@@ -9,9 +9,8 @@ from outfall.arguments import add_history, add_output, add_site
 from outfall.errors import OutfallError
 from outfall.site import Site, load_site
 from outfall.site.tag import Tag
-from outfall_training.history.record import counted
 from outfall_training.steps import to_block
-from outfall_training.tables import write_csv
+from outfall_training.tables import counted, write_csv
 from outfall_training.terminal import console, load_history
 
 

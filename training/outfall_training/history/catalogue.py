@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from outfall.errors import OutfallError, suggest
@@ -37,8 +38,10 @@ class Source:
         return [channel for channel in alike if channel.column in exact] or alike or self._by_alias.get(fold(name), [])
 
     def is_called(self, name: str) -> bool:
+        """By the name of the sheet or of its file, in which `*` stands for anything."""
         path = self.sheet.path
-        return fold(name) in map(fold, (self.sheet.name, path.name, path.stem, path.name.partition(".")[0]))
+        names = (self.sheet.name, path.name, path.stem, path.name.partition(".")[0])
+        return any(fnmatchcase(fold(own), fold(name).replace("[", "[[]")) for own in names)
 
     def is_record_of(self, site: Site) -> bool:
         """Whether `tidy` or `pull` wrote it, so that its columns are named after tags."""

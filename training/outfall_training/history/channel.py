@@ -44,25 +44,29 @@ class Channel:
         verdicts = np.zeros(len(times), np.int8)
         for quality in self.qualities:
             verdicts = np.maximum(verdicts, quality.verdicts if self.rows is None else quality.verdicts[self.rows])
-        values, below = numbers.values, numbers.below | (verdicts == Verdict.BELOW)
+        values, below = numbers.values, numbers.below | (verdicts == Verdict.BELOW.value)
         if self.limit_column is not None:
             values = np.where(below & ~(values > 0), self._numbers(self.limit_column).values, values)
         if blank is not None:
             values[~numbers.filled] = blank
         tests = {
             Kind.OTHER_UNIT: self._in_other_unit(tag.unit, numbers.filled),
-            Kind.BAD_QUALITY: verdicts == Verdict.BAD,
+            Kind.BAD_QUALITY: verdicts == Verdict.BAD.value,
             Kind.MISSING_CODE: np.isin(values, tag.missing),
             Kind.NOT_DETECTED: below & np.isnan(values),
             Kind.WORD: np.isnan(values),
             Kind.BELOW: below,
-            Kind.ABOVE: numbers.above | (verdicts == Verdict.ABOVE),
+            Kind.ABOVE: numbers.above | (verdicts == Verdict.ABOVE.value),
         }
-        kinds = np.select(list(tests.values()), [np.int8(kind) for kind in tests], np.int8(Kind.PLAIN))
-        values = np.where(kinds >= Kind.NOT_DETECTED, np.nan, np.where(below, values * tag.below_limit, values))
-        kept = np.flatnonzero((numbers.filled | below | (blank is not None)) & (times != NEVER))
-        kept = kept[np.argsort(times[kept], kind="stable")]
-        return Readings(self, times[kept], values[kept], kinds[kept], numbers.words)
+        kinds = np.zeros(len(times), np.int8)
+        for kind, holds in reversed(tests.items()):
+            kinds[holds] = kind
+        values[below] *= tag.below_limit
+        values[kinds >= Kind.NOT_DETECTED] = np.nan
+        kept = (numbers.filled | below | (blank is not None)) & (times != NEVER)
+        times, values, kinds = times[kept], values[kept], kinds[kept]
+        order = slice(None) if (times[1:] >= times[:-1]).all() else np.argsort(times, kind="stable")
+        return Readings(self, times[order], values[order], kinds[order], numbers.words)
 
     def _numbers(self, column: int) -> Numbers:
         return self.sheet.numbers(column, self.timeline.conventions.decimal, self.rows)

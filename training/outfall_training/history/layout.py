@@ -23,6 +23,9 @@ _CUT = re.compile(r"[\W_]+|(?<=[a-z\d])(?=[A-Z])")
 
 def find_channels(sheet: Sheet, timelines: list[Timeline]) -> list[Channel]:
     timed = {column for timeline in timelines for column in timeline.columns}
+    for column in (timeline.date[0] for timeline in timelines if timelines[1:]):
+        if column + 1 not in timed and sheet.headings[column + 1 :][:1] and not sheet.headings[column + 1].text:
+            sheet.headings[column + 1] = sheet.headings[column]  # a name that spans a pair of time and value
     free = [column for column, heading in enumerate(sheet.headings) if column not in timed and heading.text]
     numeric = [column for column in free if any(map(NUMBER.fullmatch, sheet.samples[column]))]
     worded = [column for column in free if column not in numeric and sheet.samples[column]]
@@ -58,7 +61,7 @@ def _best(timelines: list[Timeline]) -> Timeline:
         is_full = timeline.text.null_count() * 2 <= len(timeline.text)
         has_role = (roles.rank(heading, role) is not None for role in (roles.PAPERWORK, roles.SAMPLED, roles.TIME))
         paperwork, sampled, is_time = has_role
-        is_end = roles.rank(heading, roles.END) is not None and len(set(cells)) > 1
+        is_end = roles.rank(heading, roles.END) is not None
         has_clock = timeline.clock is not None or ":" in cells[0]
         is_utc = "utc" in heading.text.lower() or bool(re.search(r":\d\d.*(Z|[+-]\d\d:?\d\d)$", cells[0]))
         return not paperwork, is_full, sampled, len(set(cells)) > 1, is_end, has_clock, is_utc, is_time

@@ -29,30 +29,27 @@ def check_same_quantity(parts: list[Readings]) -> None:
 
 
 def _differ(first: Readings, second: Readings) -> bool:
+    one, other = first.channel, second.channel
     if not (len(first.times) and len(second.times)):
         return False
-    if first.channel.points and second.channel.points and fold(first.channel.point) != fold(second.channel.point):
-        return (first.channel.rows is not None and second.channel.rows is not None) or _disagree(first, second)
-    return _disagree(first, second)
-
-
-def _disagree(first: Readings, second: Readings) -> bool:
+    points = {fold(channel.point) for channel in (one, other) if channel.rows is not None and channel.points}
+    if len(points) > 1:
+        return True
     start, end = max(first.times[0], second.times[0]), min(first.times[-1], second.times[-1])
-    if start > end:
-        return False
-    a, b = (_good_between(part, start, end) for part in (first, second))
-    _, in_a, in_b = np.intersect1d(a[0], b[0], return_indices=True)
-    conflicts = int((~np.isclose(a[1][in_a], b[1][in_b], rtol=0.005)).sum())
+    (times_a, a), (times_b, b) = (_good_between(part, start, end) for part in (first, second))
+    _, in_a, in_b = np.intersect1d(times_a, times_b, return_indices=True)
+    conflicts = int((~np.isclose(a[in_a], b[in_b], rtol=0.005)).sum())
     if len(in_a) > 2 * conflicts:
-        return False
-    shared = max(len(a[0]) / len(first.times), len(b[0]) / len(second.times))
-    if first.channel.sheet.path == second.channel.sheet.path:
-        return shared >= 0.5 or conflicts >= 3
+        return False  # they agree wherever both speak, but for revisions
     if conflicts >= 3 or conflicts == len(first.times) == len(second.times):
         return True
-    if min(len(a[0]), len(b[0])) < 5:  # a few corrections
-        return False
-    (low_a, high_a), (low_b, high_b) = np.quantile(a[1], [0.1, 0.9]), np.quantile(b[1], [0.1, 0.9])
+    if 2 * len(a) < len(first.times) and 2 * len(b) < len(second.times):
+        return False  # one follows the other
+    if one.sheet.path == other.sheet.path or not one.sheet.is_like(other.sheet):
+        return True
+    if min(len(a), len(b)) < 5:
+        return False  # a few additions or corrections
+    (low_a, high_a), (low_b, high_b) = np.quantile(a, [0.25, 0.75]), np.quantile(b, [0.25, 0.75])
     return bool(low_a > high_b or low_b > high_a)
 
 

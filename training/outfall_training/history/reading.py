@@ -17,9 +17,9 @@ from outfall_training.history.channel import Channel, Readings
 from outfall_training.history.conventions import Conventions
 from outfall_training.history.events import read_labels
 from outfall_training.history.merging import check_same_quantity, merge
-from outfall_training.history.record import Episode, History, Kind, Series, Tally, counted
+from outfall_training.history.record import Episode, History, Kind, Series, Tally
 from outfall_training.report.parts import Note
-from outfall_training.tables import fold
+from outfall_training.tables import counted, fold
 
 
 def read_history(
@@ -44,6 +44,7 @@ class _Reader:
         self.records = [source for source in sources if source.is_record_of(site)]
         self.exports = [source for source in sources if source not in self.records]
         self.notes: list[Note] = []
+        self._claimed = {fold(tag.column) for tag in site.tags.values() if tag.column}
         self._used: set[Channel] = set()
 
     def find(self, name: str, is_needed: bool) -> list[Readings]:
@@ -51,8 +52,8 @@ class _Reader:
         column = tag.column or name
         try:
             exported = find_column(self.exports, column, tag)
-            if not exported and not any(fold(other.column or "") == fold(name) for other in self.site.tags.values()):
-                exported = find_column(self.exports, name, Tag())
+            if not exported and fold(name) not in self._claimed and (exported := find_column(self.exports, name, tag)):
+                self.notes.append(Note(f"{name}: read {exported[0]}, as there is no {column!r}", warning=True))
             recorded = find_column(self.records, name, Tag()) or find_column(self.records, column, tag)
             if is_needed and not exported and not recorded:
                 raise OutfallError(explain_absence(self.sources, column, tag))

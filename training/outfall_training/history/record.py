@@ -7,6 +7,7 @@ from msgspec import Struct
 from outfall.engine.blocks import Floats, Ints
 from outfall.times import format_time
 from outfall_training.report.parts import Note, Section, Table
+from outfall_training.tables import counted
 
 
 class Series(Struct, frozen=True):
@@ -77,6 +78,8 @@ class Tally(Struct, frozen=True):
 
     def __str__(self) -> str:
         line = f"used {counted(self.used, 'reading')}"
+        if self.sources[1:]:
+            line += f" from {len(self.sources)} tables"
         if self.share_below:
             line += f", {100 * self.share_below:.3g}% under the detection limit"
         if self.counts[Kind.ABOVE]:
@@ -109,7 +112,3 @@ class History(Struct, frozen=True):
     def _period(self) -> str:
         ends = [int(series.times[end]) for series in self.readings.values() if len(series.times) for end in (0, -1)]
         return f"History from {format_time(min(ends))} to {format_time(max(ends))}" if ends else "No readings"
-
-
-def counted(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'' if count == 1 else 's'}"

@@ -18,9 +18,11 @@ from outfall_training.tables.numbers import sample
 CLOCK = (
     r"(?i)(?:[T_]|(?-u:\b))(?<hour>[0-9]{1,2}):(?<minute>[0-9]{2})(?::(?<second>[0-9]{2})?(?:[.,:](?<part>[0-9]+))?)?"
     r"\s*(?<half>[ap]\.?\s?m(?-u:\b)\.?)?\s*"
-    r"(?<zone>(?:UTC|GMT)?\s?[+-][0-9]{1,2}(?::?[0-9]{2})?(?:\s?[\[(].*| [A-Z]+)?$|(?:Z|UTC|ME(?:S)?Z|[A-Z]{2,4}T)$)?"
+    r"(?<zone>(?:UTC|GMT)?\s?[+-][0-9]{1,2}(?::?[0-9]{2})?(?:\s?[\[(].*| [A-Z]+)?$|"
+    r"(?:Z|UTC|GMT|MES?Z|[A-Z]{1,2}[SDE]T)(?-u:\b)|[A-Z]{2,4}T$)?"
 )
 _COMPACT = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)[T _]?(?:([0-2]\d):?([0-5]\d)?:?([0-5]\d)?([.Z+-].*)?)?$"
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([ T])\d\d:\d\d:\d\d(\.\d+)?(Z?)")
 _DOTTED_CLOCK = r"(\d\d[ T_]+\d{1,2})[.h-](\d\d)(?:[.-](\d\d))?$"
 _OFFSET = re.compile(r"(?:UTC|GMT)?\s?([+-])(\d\d?):?(\d\d)?(?!\d).*")
 _ZONE_HOURS = {"Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "MEZ": 1, "CEST": 2, "MESZ": 2, "EST": -5, "EDT": -4}
@@ -31,6 +33,8 @@ _EPOCH_SECONDS = 3e8, 4.2e9  # 1979 to 2103
 def read_stamps(cells: pl.Series, conventions: Conventions, where: str) -> pl.DataFrame:
     """`wall` and `offset`, in milliseconds. `wall` is null for a cell that is no time, and `offset` for a local one."""
     examples = sample(cells)
+    if (plain := _read_iso(cells, examples)) is not None:
+        return plain
     if _most(examples.str.contains(_COMPACT)):
         cells = cells.str.replace(_COMPACT, "$1-$2-$3 $4:$5:$6$7").str.replace_many([" ::", "::"], ["", ":00"])
     elif holds_counts(examples):
@@ -65,6 +69,17 @@ def zone_offset(text: str, timezone: str) -> int | None:
 
 def _most(holds: pl.Series) -> bool:
     return holds.sum() * 2 > len(holds)
+
+
+def _read_iso(cells: pl.Series, examples: pl.Series) -> pl.DataFrame | None:
+    """The quick way, for a column that is all in one ISO 8601 form."""
+    if not (len(examples) and (match := _ISO.fullmatch(examples[0]))):
+        return None
+    spelling = f"%Y-%m-%d{match[1]}%H:%M:%S{'%.f' if match[2] else ''}{match[3]}"
+    wall = cells.str.to_datetime(spelling, time_unit="ms", strict=False, cache=False).dt.epoch("ms")
+    if wall.null_count() > cells.null_count() or not wall.is_between(0, _EPOCH_SECONDS[1] * SECOND).all():
+        return None
+    return pl.DataFrame({"wall": wall}).with_columns(offset=pl.lit(0 if match[3] else None, pl.Int64))
 
 
 def _read_clocks(clocks: pl.Series, timezone: str, where: str) -> pl.DataFrame:

@@ -15,9 +15,8 @@ from outfall.errors import OutfallError
 from outfall.times import DAY, HOUR, format_time
 from outfall_training.history import roles
 from outfall_training.history.conventions import Conventions
-from outfall_training.history.record import counted
 from outfall_training.history.stamps import CLOCK, SERIAL_DAYS, holds_counts, read_stamps, snap_days, zone_offset
-from outfall_training.tables import Sheet
+from outfall_training.tables import Sheet, counted
 from outfall_training.tables.header import DATE
 
 NEVER = np.iinfo(np.int64).min  # for a row that has no time
@@ -59,7 +58,14 @@ class Timeline:
 
     def times(self, rows: pl.Series | None = None) -> Ints:
         """UTC, or NEVER. `rows` are those of one series, whose order tells the two passes of a repeated hour apart."""
-        early, late = self._passes if rows is None else (times[rows.to_numpy()] for times in self._passes)
+        return self._times if rows is None else self._resolve(*(times[rows.to_numpy()] for times in self._passes))
+
+    @cached_property
+    def _times(self) -> Ints:
+        return self._resolve(*self._passes)
+
+    @staticmethod
+    def _resolve(early: Ints, late: Ints) -> Ints:
         twice = np.flatnonzero(early != late)
         if not len(twice):
             return early

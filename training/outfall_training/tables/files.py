@@ -16,12 +16,13 @@ from python_calamine import CalamineError, CalamineWorkbook
 
 from outfall.errors import OutfallError
 from outfall_training.tables.header import Header, Heading, Rows, find_header, fold, runs_sideways, tidy_cell
-from outfall_training.tables.sheet import Sheet
+from outfall_training.tables.sheet import Sheet, counted
 from outfall_training.tables.units import split_unit
 
 _LARGEST_FILE = 4_000_000_000
 _MOST_COLUMNS = 20_000
 _MOST_CELLS = 100_000_000  # of a worksheet, whose empty cells take memory too
+_MOST_TABLES = 20  # on one sheet; a header that comes more often tops each page of one table
 _TOP_ROWS = 300
 _TOP_BYTES = 4_000_000
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -96,7 +97,7 @@ def _read_csv(path: Path, data: bytes) -> Iterator[Sheet]:
             raise OutfallError(f"{path} has over {_MOST_COLUMNS:,} columns; export only those that you need")
         if not runs_sideways(top) and (header := find_header(top)):
             skipped = numbered[header.end - 1][0]
-            if (body := _read_strictly(data, separator, skipped, len(header.headings) + 1)) is not None:
+            if (body := _read_strictly(data, separator, skipped, header)) is not None:
                 yield from _split(Sheet(path, "", header.headings, body, skipped + 1, mark), header)
                 return
         reader = csv.reader(io.StringIO(data.decode()), delimiter=separator, skipinitialspace=True, strict=True)
@@ -109,7 +110,8 @@ def _as_utf8(path: Path, data: bytes) -> bytes:
     text = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=1, preemptive_behaviour=False).best()
     if text is None:
         raise OutfallError(f"{path} is neither a workbook nor text in a known encoding; save it as CSV in UTF-8")
-    return str(text).encode().replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    data = data if text.encoding == "utf_8" and not text.bom else str(text).encode()
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
 
 
 def _count_values(lines: list[str], separator: str) -> int:
@@ -118,17 +120,17 @@ def _count_values(lines: list[str], separator: str) -> int:
     return len(rows) + sum(len(cell) < 50 and bool(_ONE_VALUE.fullmatch(cell)) for row in rows for cell in row)
 
 
-def _read_strictly(data: bytes, separator: str, skipped: int, width: int) -> list[pl.Series] | None:
-    """The quick way, which gives up on quotation marks that break RFC 4180, such as in `6" pipe`."""
+def _read_strictly(data: bytes, separator: str, skipped: int, header: Header) -> list[pl.Series] | None:
+    """The quick way. It gives up on quotation marks as in `6" pipe`, and on a second, wider header."""
     if f'{separator} "'.encode() in data[:_TOP_BYTES]:
         return None
     try:
-        return pl.read_csv(
+        columns = pl.read_csv(
             data,
             has_header=False,
             separator=separator,
             skip_lines=skipped,
-            schema={str(column): pl.String for column in range(width)},
+            schema={str(column): pl.String for column in range(len(header.headings) + 1)},
             truncate_ragged_lines=True,
             missing_columns="insert",
             extra_columns="ignore",
@@ -136,16 +138,18 @@ def _read_strictly(data: bytes, separator: str, skipped: int, width: int) -> lis
         ).get_columns()
     except pl.exceptions.PolarsError:
         return None
+    return None if columns[-1].gather(_repeated_headers(columns, header)).count() else columns
 
 
 def _from_rows(path: Path, name: str, rows: Rows, mark: str | None) -> Iterator[Sheet]:
     if runs_sideways(_top(rows)):
         rows = [list(column) for column in zip_longest(*rows, fillvalue="")]
     if header := find_header(_top(rows)):
-        body = [
-            pl.Series([row[column] or None if column < len(row) else None for row in rows[header.end :]], dtype=pl.String)
-            for column in range(len(header.headings) + 1)
-        ]
+        width = max(map(len, rows)) + 1
+        if width * len(rows) > _MOST_CELLS:
+            raise OutfallError(f"{path} is irregular and spans over 100 million cells; split it into several files")
+        columns = islice(zip_longest(*rows[header.end :], [None] * width), width)
+        body = [pl.Series(cells[:-1], dtype=pl.String).replace("", None) for cells in columns]
         yield from _split(Sheet(path, name, header.headings, body, header.end + 1, mark), header)
 
 
@@ -153,33 +157,40 @@ def _top(rows: Rows) -> Rows:
     return [list(map(tidy_cell, row)) for row in rows[:_TOP_ROWS]]
 
 
+def _repeated_headers(columns: list[pl.Series], header: Header) -> list[int]:
+    name = header.headings[header.key].text if header.key < len(header.headings) else ""
+    rows = columns[header.key].str.contains(name, literal=True).arg_true() if name else []
+    return [row for row in rows if tidy_cell(columns[header.key][row]) == name]
+
+
 def _split(sheet: Sheet, header: Header) -> Iterator[Sheet]:
-    """Exports that were joined end to end repeat the header, and not always with the same columns."""
-    *columns, surplus = sheet.columns
-    key, headings, start = header.key, sheet.headings, 0
-    repeats = []
-    if key < len(columns) and headings[key].text:
-        repeats = (columns[key].str.strip_chars(" \ufeff") == headings[key].text).arg_true().to_list()
-    for stop in [*repeats, len(surplus)]:
-        row = [tidy_cell(column[stop] or "") for column in sheet.columns] if stop < len(surplus) else []
-        if row and not row[-1] and all(fold(a) == fold(b.text) for a, b in zip(row, headings, strict=False)):
-            continue
-        part = [column[start:stop] for column in sheet.columns]
-        yield _drop_overlong(Sheet(sheet.path, sheet.name, headings, part, sheet.first_row + start, sheet.usual_mark))
-        headings, start = [Heading(text, split_unit(text)[1]) for text in row[:-1]], stop + 1
+    """A repeated header starts another table if it has other columns, or if the rows start over after it."""
+    repeats, headings, start = _repeated_headers(sheet.columns, header), sheet.headings, 0
+    are_pages = not 0 < len(repeats) <= _MOST_TABLES
+    seen = set() if are_pages else set((~sheet.columns[header.key].is_first_distinct()).arg_true())
+    for stop in repeats:
+        row = [tidy_cell(column[stop] or "") for column in sheet.columns]
+        if stop + 1 in seen or any(
+            fold(a) != fold(b) for a, b in zip_longest(row, (h.text for h in headings), fillvalue="")
+        ):
+            yield _part(sheet, headings, start, stop)
+            width = max(column for column, text in enumerate(row) if text) + 1
+            headings, start = [Heading(text, split_unit(text)[1]) for text in row[:width]], stop + 1
+    yield _part(sheet, headings, start, len(sheet.columns[0]))
 
 
-def _drop_overlong(sheet: Sheet) -> Sheet:
-    """A row with more cells than the header may have its values under the wrong headings."""
-    overlong = (sheet.text(-1).str.strip_chars('"\0') != "").arg_true()
-    sheet.columns.pop()
-    if len(overlong):
+def _part(whole: Sheet, headings: list[Heading], start: int, stop: int) -> Sheet:
+    """A row with more cells than the header is dropped, since its values may stand under the wrong headings."""
+    columns = [column[start:stop] for column in whole.columns]
+    sheet = Sheet(whole.path, whole.name, headings, columns[: len(headings)], whole.first_row + start, whole.usual_mark)
+    surplus = (column.str.strip_chars(' \t"\0') != "" for column in columns[len(headings) :])
+    if len(overlong := pl.select(pl.any_horizontal(surplus)).to_series().arg_true()):
         problem = f"more cells than the header, first in row {sheet.first_row + overlong[0]}"
-        if len(overlong) > max(1, len(sheet.columns[0]) // 100):
+        if len(overlong) > max(1, (stop - start) // 100):
             raise OutfallError(
                 f"{sheet}: {len(overlong):,} rows have {problem}; name every column, and quote cells that hold "
                 "the separator, such as numbers with a decimal comma"
             )
         sheet.columns = [column.scatter(overlong, None) for column in sheet.columns]
-        sheet.notes.append(f"dropped {len(overlong):,} rows with {problem}")
+        sheet.notes.append(f"dropped {counted(len(overlong), 'row')} with {problem}")
     return sheet

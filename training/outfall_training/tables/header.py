@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from itertools import accumulate
+from itertools import groupby
 
 from msgspec import Struct
 
@@ -61,6 +61,10 @@ def find_header(top: Rows) -> Header | None:
     if not any(filled):
         return None
     fullest = next(n for n, count in enumerate(filled) if count >= min(max(filled), len(used) or width))
+    if rows[fullest][key]:  # it may head a later export, joined to one with fewer columns
+        fullest = next(
+            n for n, row in enumerate(rows) if (row[key] == rows[fullest][key] and filled[n] > 1) or n == fullest
+        )
     end = next((n for n in range(fullest, len(rows)) if is_data[n]), fullest + 1)
     start = max((n + 1 for n in range(fullest) if is_data[n]), default=0)
     main = max(range(start, end), key=lambda n: (*_merit(rows[n], key), n))
@@ -72,10 +76,9 @@ def runs_sideways(top: Rows) -> bool:
     """Whether dates run along a row, as in a lab report with a column for each sample."""
     dates = [[column for column, cell in enumerate(row) if DATE.match(cell)] for row in top]
     down = max(Counter(column for row in dates for column in row).values(), default=0)
-    return any(
-        len(found) > max(down, 2) and len(found) > sum(map(bool, row)) * 0.6
-        for found, row in zip(dates, top, strict=True)
-    )
+    number, found = max(enumerate(dates), key=lambda pair: len(pair[1]), default=(0, []))
+    under = (row[column] for row in top[number + 1 :] for column in found if column < len(row))
+    return len(found) > max(down, 2) and found[-1] - found[0] < 1.2 * len(found) and any(map(NUMBER.fullmatch, under))
 
 
 def _find_data(rows: Rows) -> tuple[int, list[bool]]:
@@ -96,7 +99,13 @@ def _merit(row: list[str], key: int) -> tuple[int, ...]:
     cells = [cell for column, cell in enumerate(row) if cell and column != key]
     names = [cell for cell in cells if not (is_unit(cell) or _ANNOTATION.fullmatch(cell) or NUMBER.fullmatch(cell))]
     is_comment = row[0].startswith("#") and not row[0][1:2].isupper() and len(row[0]) > 1
-    return len(cells) > 0, not _UNITS_CAPTION.fullmatch(row[key]), not is_comment, len(set(names)), bool(row[key])
+    return (
+        len(cells) > 0,
+        not _UNITS_CAPTION.fullmatch(row[key]),
+        not is_comment,
+        len(list(groupby(names))),
+        bool(row[key]),
+    )
 
 
 def _headings(above: Rows, main: list[str], below: Rows, key: int) -> list[Heading]:
@@ -104,16 +113,20 @@ def _headings(above: Rows, main: list[str], below: Rows, key: int) -> list[Headi
     units = next((row for row in extra if _holds_units(row, key)), [""] * len(main))
     extra = [row for row in extra if row is not units]
     spanning = next((row for row in reversed(above) if row in extra), [""] * len(main))
-    groups: list[str] = list(accumulate(spanning, lambda left, cell: cell or left))
-    headings = []
-    for column, (text, group) in enumerate(zip(main, groups, strict=True)):
+    headings, group = [], ""
+    for column, text in enumerate(main):
+        group = spanning[column] or group
         others = tuple(row[column] for row in extra if row[column])
         text = text or (others[-1] if others else "")
-        unit = units[column].strip("()[]") or split_unit(text)[1]
+        unit = _unbracketed(units[column]) or split_unit(text)[1]
         headings.append(Heading(text, "" if unit == "-" else unit, group, others))
     return headings
 
 
+def _unbracketed(unit: str) -> str:
+    return unit[1:-1] if unit[:1] + unit[-1:] in ("()", "[]") else unit
+
+
 def _holds_units(row: list[str], key: int) -> bool:
-    cells = [cell.strip("()[]") for column, cell in enumerate(row) if cell and column != key]
+    cells = [_unbracketed(cell) for column, cell in enumerate(row) if cell and column != key]
     return bool(_UNITS_CAPTION.fullmatch(row[key])) or sum(map(is_unit, cells)) * 2 >= len(cells) > 0

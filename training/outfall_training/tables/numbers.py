@@ -58,7 +58,7 @@ def read_numbers(cells: pl.Series, likely_mark: str | None, where: str, chosen_m
         read = texts.to_frame().join(meanings, on="cell", how="left", maintain_order="left")
         values[odd], filled[odd] = read["value"].to_numpy(), read["filled"].to_numpy()
         numbers.below[odd], numbers.above[odd] = read["below"].to_numpy(), read["above"].to_numpy()
-        words = read.filter("filled", pl.col("value").is_nan())["cell"].value_counts()
+        words = read.filter("filled", ~pl.col("below"), pl.col("value").is_nan())["cell"].value_counts()
         numbers.words = words.sort("count", "cell", descending=[True, False])["cell"].head(3).to_list()
     return numbers
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from outfall_training.tables.header import Heading
+from outfall_training.tables.header import Heading, fold
 from outfall_training.tables.numbers import Numbers, decimal_marks, read_numbers, sample
 
 
@@ -22,6 +22,10 @@ class Sheet:
 
     def __str__(self) -> str:
         return f"{self.path.name}, sheet {self.name!r}" if self.name else self.path.name
+
+    def is_like(self, other: "Sheet") -> bool:
+        """Whether both have the same columns, as the parts of one export do."""
+        return {fold(heading.text) for heading in self.headings} == {fold(heading.text) for heading in other.headings}
 
     def text(self, column: int) -> pl.Series:
         return self.columns[column].str.strip_chars().replace("", None)
@@ -41,3 +45,7 @@ class Sheet:
     def _shown_mark(self) -> str | None:
         marks = decimal_marks(pl.Series([cell for cells in self.samples for cell in cells], dtype=pl.String))
         return marks[0] if marks else None
+
+
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'' if count == 1 else 's'}"

@@ -1,0 +1,109 @@
+import re
+from datetime import date, timedelta
+
+import numpy as np
+import pytest
+
+from outfall.cli import dispatch
+from outfall.errors import OutfallError
+from outfall.site import load_site
+from outfall.times import DAY, HOUR, format_time, parse_time
+
+SITE = """
+name = "works"
+timezone = "Europe/Berlin"
+step = "1h"
+[tags."=ph"]
+column = "pH"
+sensor_range = [0, 14]
+on_change = true
+[tags.cod]
+lab_delay = "5d"
+composite = { ends = "23:30" }
+"""
+
+
+def outfall(*words):
+    return dispatch([str(word) for word in words])
+
+
+def test_tidy_writes_a_row_a_step_and_reads_its_own_output(save, tmp_path, capsys):
+    site, tidy, again = save(SITE, "site.toml"), tmp_path / "tidy.csv", tmp_path / "again.csv"
+    scada = save("Time,pH\n2025-01-21 20:10,7\n2025-01-21 21:00,8\n2025-01-21 22:30,99\n", "scada.csv")
+    lab = save("Date;COD\n21.01.2025;<25\n", "lab.csv")
+    outfall("tidy", site, scada, lab, "-o", tidy)
+    assert tidy.read_text().splitlines() == [
+        "time,'=ph,cod",
+        "2025-01-21T20:00:00Z,7.5,",
+        "2025-01-21T21:00:00Z,,",
+        "2025-01-21T22:00:00Z,,",
+        "2025-01-21T23:00:00Z,,12.5",
+    ]
+    assert "cod: used 1 reading, 100% under the detection limit" in capsys.readouterr().err
+    for files in [tidy], [tidy, scada, lab]:
+        outfall("tidy", site, *files, "-o", again)
+        assert again.read_text() == tidy.read_text()
+    with pytest.raises(OutfallError, match="one of the files to read"):
+        outfall("tidy", site, scada, lab, "-o", scada)
+
+
+@pytest.fixture
+def exports(save):
+    """Four months of hourly readings in two files, and a lab's workbook."""
+    chance, start = np.random.default_rng(0), parse_time("2025-01-01")
+    rows = [
+        f"{n},{format_time(start + n * HOUR)},{7 + chance.normal() / 9:.2f},{2 + chance.random():.2f},"
+        f"{-999 if n == 9 else round(chance.random(), 2)},Bad,0,{int(700 < n < 705)}\n"
+        for n in range(2900)
+    ]
+    header = 'Row,Time,pH,NH4,"Trübung ""1"" (NTU)",Dead,Spare,Event\n'
+    scada = [save(header + "".join(part), f"scada-{n}.csv") for n, part in enumerate([rows[:1500], rows[1400:]])]
+    days = [date(2025, 1, 2) + timedelta(2 * n) for n in range(58)]
+    sheets = {
+        "Inlet": [["Date", "COD"], ["", "mg/l"], *([day, 500 + 50 * chance.random()] for day in days)],
+        "Outlet": [["Date", "COD", "NH4"], *([day, 40 + 9 * chance.random(), 1 + chance.random()] for day in days)],
+    }
+    return [*scada, save(sheets, "lab.xlsx")]
+
+
+def test_init_drafts_a_site_that_trains_as_it_is(exports, tmp_path):
+    path = tmp_path / "North Works.toml"
+    outfall("init", *exports, "-o", path, "--timezone", "Europe/Berlin")
+    site = load_site(path)
+    assert (site.name, site.timezone, site.step) == ("north-works", "Europe/Berlin", HOUR)
+    assert {name: (tag.column, tag.sheet, tag.unit, tag.lab_delay) for name, tag in site.tags.items()} == {
+        "ph": ("pH", None, "", None),
+        "scada_nh4": ("NH4", "scada-*", "", None),
+        "outlet_nh4": ("NH4", "Outlet", "", DAY),
+        "trubung_1": ('Trübung "1" (NTU)', None, "NTU", None),
+        "inlet_cod": ("COD", "Inlet", "mg/l", DAY),
+        "outlet_cod": ("COD", "Outlet", "", DAY),
+    }
+    assert -999 in site.tags["trubung_1"].missing
+    assert (
+        site.predictions["outlet_cod_now"].inputs == site.detectors["water"].inputs == ("ph", "scada_nh4", "trubung_1")
+    )
+    assert site.detectors["water"].labels == "Event"
+    assert '"Dead": no numbers\n#   "Spare": always 0' in path.read_text()
+    assert outfall("train", path, *exports, "-o", tmp_path / "model.outfall") == 0
+
+
+def test_what_init_leaves_commented_loads_once_it_is_uncommented(exports, tmp_path):
+    path = tmp_path / "site.toml"
+    outfall("init", exports[0], "-o", path)
+    path.write_text(re.sub(r"(?m)^# (?=\[|\w+ = )", "", path.read_text()))
+    site = load_site(path)
+    assert site.predictions and site.limits and site.tags["ph"].topic == "plant/ph"
+
+
+def test_init_keeps_an_existing_file_unless_forced(save):
+    export, path = save("Time,NH4\n03/04/2025,1\n04/04/2025,2\n"), save("mine", "site.toml")
+    with pytest.raises(OutfallError, match="--force"):
+        outfall("init", export, "-o", path)
+    with pytest.raises(OutfallError, match="--date-order"):
+        outfall("init", export, "-o", path, "--force")
+    with pytest.raises(OutfallError, match="did you mean 'Europe/Berlin'"):
+        outfall("init", export, "-o", path, "--force", "--timezone", "Europe/Berln")
+    assert path.read_text() == "mine"
+    outfall("init", export, "-o", path, "--force", "--date-order", "dmy")
+    assert load_site(path).date_order == "dmy"

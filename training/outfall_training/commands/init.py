@@ -1,0 +1,63 @@
+"""`outfall init`: a commented site file, drafted from a plant's exports."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from outfall.arguments import add_history, add_output, duration
+from outfall.errors import OutfallError
+from outfall.files import write_atomically
+from outfall.site import Site
+from outfall.site.tag import Tag
+from outfall.times import DAY, Duration
+from outfall_training.drafting.columns import slug, survey_columns
+from outfall_training.drafting.text import Draft, choose_step
+from outfall_training.history.catalogue import open_sources
+from outfall_training.history.conventions import Conventions
+from outfall_training.tables import counted
+from outfall_training.terminal import console
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_history(parser)
+    add_output(parser, "SITE")
+    parser.add_argument("--name", help="the site's name; default: the site file's")
+    parser.add_argument("--timezone", help="of times that carry no zone, such as Europe/Berlin; default: UTC")
+    parser.add_argument("--step", type=duration, help="default: how often most sensors report")
+    parser.add_argument("--date-order", choices=["dmy", "mdy", "ymd"], help="for dates that read both ways")
+    parser.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="for numbers that read both ways")
+    parser.add_argument("--good-quality", action="append", default=[], metavar="CODE", help="a code that means good")
+    parser.add_argument("--force", action="store_true", help="replace an existing site file")
+
+
+def run(arguments: Namespace) -> None:
+    output: Path = arguments.output
+    if output.exists() and (not arguments.force or any(map(output.samefile, arguments.history))):
+        raise OutfallError(f"{output} exists; choose another name, or give --force to replace a site file")
+    name, timezone = arguments.name or slug(output.stem).replace("_", "-") or "plant", arguments.timezone or "UTC"
+    try:
+        Site(name, Duration(DAY) if arguments.step is None else arguments.step, {"tag": Tag()}, timezone)
+    except ValueError as error:
+        raise OutfallError(str(error)) from None
+    conventions = Conventions(timezone, arguments.date_order, arguments.decimal, tuple(arguments.good_quality))
+    sources = open_sources(arguments.history, conventions)
+    columns = survey_columns(sources)
+    draft = Draft(name=name, conventions=conventions, step=arguments.step or choose_step(columns), columns=columns)
+    if not draft.tags:
+        raise OutfallError(
+            f"no column of {arguments.history[0]} holds numbers that change; export the plant's readings"
+        )
+    for source in sources:
+        for note in source.sheet.notes:
+            console.print(f"{source.sheet}: {note}")
+    write_atomically(output, draft.text().encode())
+    _summarise(draft, output)
+    if not arguments.timezone:
+        console.print("Times that carry no zone are taken as UTC. If they are local, set timezone in the site file.")
+
+
+def _summarise(draft: Draft, output: Path) -> None:
+    for column in draft.columns:
+        if column.flaw and not column.is_labels:
+            console.print(f"Left out {column.channel}: {column.flaw}")
+    sensors, labs = counted(len(draft.sensors), "sensor"), counted(len(draft.tags) - len(draft.sensors), "lab tag")
+    console.print(f"Wrote {output} with {sensors} and {labs}, at a step of {draft.step}")

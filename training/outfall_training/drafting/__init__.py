@@ -1,0 +1,1 @@
+"""Drafting a site file from a plant's exports."""

@@ -1,0 +1,161 @@
+"""What each column of an export looks like: a sensor, a lab result, labels, or nothing of use."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, count
+from os.path import commonprefix
+
+import numpy as np
+
+from outfall.engine.blocks import Floats, Ints
+from outfall.errors import OutfallError
+from outfall.site.tag import Tag
+from outfall.times import DAY, HOUR
+from outfall_training.history.catalogue import Source
+from outfall_training.history.channel import Channel, Readings
+from outfall_training.history.merging import check_same_quantity, merge
+from outfall_training.history.record import Kind
+from outfall_training.history.roles import bare
+from outfall_training.tables import fold
+from outfall_training.tables.units import split_unit
+
+_MISSING_CODES = (-9999.0, -999.0, -99999.0, -999.9, -6999.0, -32768.0, 9999.0, 99999.0, 32767.0, 65535.0)
+_LABELS = re.compile(r"(is)?(events?|labels?|anomaly|ereignis)")
+_COUNTER = re.compile(r"|id|nr|row|index|record|table|unnamed\d*|millitm|timems|(sample|lab)(id|no|number)")
+_OXYGEN_DEMAND = re.compile(r"(?<![a-z])(c?bod|bsb|dbo|bzv)")
+_LAB_TEST = re.compile(
+    r"(?<![a-z])(c?bod|bsb|dbo|bzv|cod|csb|dqo|dco|czv|tss|ss|mes|tkn|tn|tp|ntot|ptot|e_?coli)(?![a-z])"
+)
+
+
+@dataclass
+class Column:
+    tag: str
+    channel: Channel
+    sheet: str | None  # set only where the name alone would be ambiguous
+    point: str | None
+    times: Ints  # of the good readings
+    values: Floats
+    missing: list[float]
+    is_censored: bool
+    is_lab: bool = False
+
+    @property
+    def interval(self) -> int:
+        return self.gap(0.5)
+
+    def gap(self, quantile: float) -> int:
+        gaps = np.diff(np.unique(self.times)).astype(float)
+        return int(np.quantile(gaps, quantile, method="lower")) if len(gaps) else DAY
+
+    @property
+    def lab_delay(self) -> str:
+        return "5d" if _OXYGEN_DEMAND.search(self.tag) else "1d"
+
+    @property
+    def is_labels(self) -> bool:
+        return bool(_LABELS.fullmatch(bare(self.channel.name))) and bool(np.isin(self.values, (0, 1)).all())
+
+    @property
+    def flaw(self) -> str | None:
+        """Why it is not worth a tag."""
+        if not len(self.values):
+            return "no numbers"
+        if _COUNTER.fullmatch(bare(self.channel.name)):
+            return "a counter"
+        if len(self.values) > 20 and (np.diff(self.values) == 1).all():
+            return "a counter"
+        if len(self.values) > 20 and np.ptp(self.values) == 0 and not self.is_censored:
+            return f"always {self.values[0]:g}"
+        return None
+
+
+def survey_columns(sources: list[Source]) -> list[Column]:
+    alike = defaultdict(list)
+    for source in sources:
+        flags = {
+            quality.column for channel in source.channels for quality in channel.qualities if not quality.may_be_data
+        }
+        for channel in source.channels:
+            if channel.name and channel.column not in flags:
+                alike[fold(channel.name)].append(channel)
+    columns = [column for channels in alike.values() for column in _tell_apart(channels)]
+    taken = {"time"}
+    for column in columns:
+        names = chain([column.tag], (f"{column.tag}_{number}" for number in count(2)))
+        column.tag = next(name for name in names if name not in taken)
+        taken.add(column.tag)
+    sound = [column for column in columns if not column.flaw]
+    finest = min((column.interval for column in sound), default=DAY)
+    for column in sound:
+        interval, is_test = column.interval, column.is_censored or bool(_LAB_TEST.search(column.tag))
+        is_rare = interval > 2 * finest
+        column.is_lab = (interval >= 12 * HOUR and (is_rare or is_test)) or (
+            interval >= 4 * HOUR and is_rare and is_test
+        )
+    return columns
+
+
+def slug(text: str) -> str:
+    """A name that needs no quotes in TOML or a topic, where the alphabet allows."""
+    plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text.casefold()))
+    return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFC", plain))[:100].strip("_")
+
+
+def _tell_apart(channels: list[Channel]) -> Iterator[Column]:
+    """Channels of one name are one column, unless they differ by sample point or by sheet."""
+    by_point = defaultdict(list)
+    for channel in channels:
+        by_point[fold(channel.point)].append(channel.read(Tag()))
+    is_crowded = len({id(channel.sheet) for channel in channels}) < len(channels)
+    everything = [part for parts in by_point.values() for part in parts]
+    if not is_crowded and _agree(everything):
+        yield _column(everything, None, None)
+        return
+    for parts in by_point.values():
+        point = (parts[0].channel.point or None) if len(by_point) > 1 else None
+        if _agree(parts) and (point or len(by_point) == 1) and len({id(p.channel.sheet) for p in parts}) == len(parts):
+            yield _column(parts, None, point)
+            continue
+        yield from (_column(same, sheet, point) for sheet, same in _by_sheet(parts))
+
+
+def _by_sheet(parts: list[Readings]) -> Iterator[tuple[str, list[Readings]]]:
+    """The parts of one export stay together, if a pattern such as `scada-*` picks them out."""
+    named = defaultdict(list)
+    has_sheets = len({part.channel.sheet.name for part in parts}) > 1
+    for part in parts:
+        named[(has_sheets and part.channel.sheet.name) or part.channel.sheet.path.name].append(part)
+    while named:
+        first = next(iter(named))
+        alike = [name for name in named if named[name][0].channel.sheet.is_like(named[first][0].channel.sheet)]
+        prefix = commonprefix(alike)  # noqa: RUF071
+        together = [part for name in alike for part in named[name]]
+        picked = sum((part.channel.sheet.name or part.channel.sheet.path.name).startswith(prefix) for part in parts)
+        if alike[1:] and picked == len(together) and _agree(together):
+            yield f"{prefix}*", [part for name in alike for part in named.pop(name)]
+        else:
+            yield first, named.pop(first)
+
+
+def _agree(parts: list[Readings]) -> bool:
+    try:
+        check_same_quantity(parts)
+    except OutfallError:
+        return False
+    return True
+
+
+def _column(parts: list[Readings], sheet: str | None, point: str | None) -> Column:
+    channel = parts[0].channel
+    times, values, kinds = merge(parts, is_lab=False)
+    good = kinds < Kind.OUT_OF_RANGE
+    ordinary = np.abs(values[good & ~np.isin(values, _MISSING_CODES)]).max(initial=0)
+    missing = [code for code in _MISSING_CODES if abs(code) > 2 * ordinary and (values == code).any()]
+    good &= ~np.isin(values, missing)
+    name = " ".join([re.sub(r"[\W\d_]*\*$|\.\w+(\.gz)?$", "", sheet or ""), point or "", split_unit(channel.name)[0]])
+    is_censored = bool(np.isin(kinds, (Kind.BELOW, Kind.NOT_DETECTED)).any())
+    return Column(slug(name) or "tag", channel, sheet, point, times[good], values[good], missing, is_censored)

@@ -1,0 +1,179 @@
+"""The text of a drafted site file."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from msgspec import Struct
+
+from outfall.engine.blocks import Ints
+from outfall.payloads.discovery import Field
+from outfall.site import Site
+from outfall.site.tag import Tag
+from outfall.times import DAY, HOUR, MINUTE, SECOND, Duration, roughly
+from outfall_training.drafting.columns import Column
+from outfall_training.history.conventions import Conventions
+
+_ROUND = {100: (1, 2, 5), SECOND: (1, 2, 5, 10, 15, 20, 30), MINUTE: (1, 2, 3, 5, 6, 10, 15, 20, 30)}
+_STEPS = [Duration(unit * n) for unit, ns in (_ROUND | {HOUR: (1, 2, 3, 4, 6, 8, 12, 24)}).items() for n in ns]
+_MOST_STEPS = 2_000_000
+_MOST_PREDICTIONS, _MOST_INPUTS, _MOST_WATCHED = 4, 24, 6
+_FEWEST_RESULTS, _FEWEST_STEPS = 30, 500
+_OUTLET = re.compile(r"eff|(?<![a-z])(out|final|ablauf|sortie|salida)|_s$")
+_WATER_QUALITY = re.compile(
+    r"(?<![a-z])((ph|cl|do|ec|orp|toc|tss|nh|no|po|uv)(?![a-z])|turb|tr(ue|u)b|cond|leit|chlor|redox|ammon|nitr|cod|oxy)"
+)
+
+
+class Draft(Struct, frozen=True, kw_only=True):
+    name: str
+    conventions: Conventions
+    step: Duration
+    columns: list[Column]
+    url: str | None = None
+    heard: list[Field] = []
+    topics: Mapping[str, Field] = {}  # by tag
+
+    @property
+    def tags(self) -> list[Column]:
+        return [column for column in self.columns if not column.flaw and not column.is_labels]
+
+    @property
+    def sensors(self) -> list[Column]:
+        return [column for column in self.tags if not column.is_lab]
+
+    def text(self) -> str:
+        tables = [self._top(), self._broker(), *map(self._tag, self.tags), self._left_out(), *self._models()]
+        return "\n\n".join(filter(None, ("\n".join(lines) for lines in tables))) + "\n"
+
+    def _top(self) -> Iterator[str]:
+        conventions = self.conventions
+        yield "# Drafted by `outfall init`. Check the time zone, the units and the lab delays, then run `outfall tidy`."
+        yield _entry("name", self.name)
+        yield _entry("timezone", conventions.timezone, 'for times that carry no zone, such as "Europe/Berlin"')
+        yield _entry("step", str(self.step), "readings are averaged, and models run, once a step")
+        for key in "date_order", "decimal", "good_quality":
+            if value := getattr(conventions, key):
+                yield _entry(key, value)
+
+    def _broker(self) -> Iterator[str]:
+        yield "[broker]  # training needs neither this table nor any topic"
+        yield _entry("url", self.url or "mqtt://127.0.0.1:1883")
+        spare = [field for field in self.heard if field not in self.topics.values()]
+        if spare:
+            yield "# Also heard, but matched to no column:"
+        for field in spare[:200]:
+            entries = [_entry("topic", field.topic), *([_entry("field", field.field)] if field.field else [])]
+            yield f"#   {', '.join(entries)}  ({field.value:g})"
+
+    def _tag(self, column: Column) -> Iterator[str]:
+        low, high = (float(f"{value:.3g}") for value in np.quantile(column.values, [0.01, 0.99]))
+        summary = f"{len(column.times):,} readings, about every {roughly(column.interval)}, mostly {low:g} to {high:g}"
+        yield f"[tags.{_key(column.tag)}]  # {summary}"
+        entries = {"column": column.channel.name, "sheet": column.sheet, "point": column.point}
+        yield from (_entry(key, value) for key, value in (entries | {"unit": column.channel.unit}).items() if value)
+        if "ph" in column.tag.split("_") and low >= 0 and high <= 14:
+            yield _entry("sensor_range", [0, 14])
+        if column.missing:
+            yield _entry("missing", [*Tag().missing, *column.missing], "these look like a logger's codes for no value")
+        if column.is_lab:
+            yield _entry("lab_delay", column.lab_delay, "it looks like a lab result: how long until it is known?")
+        elif (silence := 2 * column.gap(0.98)) > (Site("draft", self.step, {"tag": Tag()}).stale_after("tag") or 0):
+            yield _entry("stale_after", str(Duration(-(-silence // self.step) * self.step)), "it is often silent")
+        if field := self.topics.get(column.tag):
+            yield _entry("topic", field.topic, f"heard as {field.format}, last {field.value:g}")
+            if field.field is not None:
+                yield _entry("field", field.field)
+        else:
+            yield "# " + _entry("topic", f"plant/{column.tag}")
+
+    def _left_out(self) -> Iterator[str]:
+        flawed = [column for column in self.columns if column.flaw and not column.is_labels]
+        if flawed:
+            yield "# Left out:"
+        yield from (f"#   {_quote(column.channel.name)}: {column.flaw}" for column in flawed)
+
+    def _models(self) -> Iterator[Iterator[str]]:
+        labs = _outlet_first([column for column in self.tags if column.is_lab])
+        ready = [lab for lab in labs if self._inputs(lab) and len(lab.times) >= _FEWEST_RESULTS][:_MOST_PREDICTIONS]
+        watched = self._watched()
+        can_detect = bool(watched) and min(len(self._steps(column)) for column in watched) >= _FEWEST_STEPS
+        targets = ready or labs[:1] or watched[:1]
+        for target in targets:
+            yield _commented(self._prediction(target), bool(ready) or not can_detect)
+        if watched:
+            yield _commented(self._detector(watched), can_detect and (self.step < DAY or not ready))
+        yield _commented(self._limit(targets[0], bool(ready)), False)
+
+    def _prediction(self, target: Column) -> Iterator[str]:
+        yield f"[predictions.{_key(_prediction_name(target))}]"
+        yield _entry("target", target.tag)
+        yield _entry("inputs", [column.tag for column in self._inputs(target) or [target]])
+        horizon = Duration(0 if target.is_lab else self.step * max(1, min(HOUR // self.step, 12)))
+        yield _entry("horizon", str(horizon), "0s: a soft sensor; more: a forecast")
+
+    def _detector(self, watched: list[Column]) -> Iterator[str]:
+        yield "[detectors.water]  # best with the sensors of one place"
+        yield _entry("inputs", [column.tag for column in watched])
+        yield _entry("false_alarms_per_week", 1, "a ceiling")
+        if labels := next((column for column in self.columns if column.is_labels and column.values.any()), None):
+            yield _entry("labels", labels.channel.name)
+
+    def _limit(self, target: Column, is_predicted: bool) -> Iterator[str]:
+        yield f"[limits.{_key(target.tag + '_permit')}]"
+        yield _entry("of", _prediction_name(target) if is_predicted else target.tag)
+        yield _entry("max", float(f"{target.values.max():.3g}"), "the highest in the history; put in your permit")
+
+    def _inputs(self, target: Column) -> list[Column]:
+        """Sensors that ran for most of the target's history, those at the outlet first."""
+        start, end = np.quantile(target.times, [0.25, 0.75])
+        running = [column for column in self.sensors if column.times[0] <= start and column.times[-1] >= end]
+        return _outlet_first(running)[:_MOST_INPUTS]
+
+    def _watched(self) -> list[Column]:
+        """Well-filled water quality sensors, at the outlet if there are some."""
+        steps = {column.tag: len(self._steps(column)) for column in self.sensors}
+        watched = [column for column in self.sensors if 2 * steps[column.tag] >= max(steps.values())]
+        for kind in _WATER_QUALITY, _OUTLET:
+            if len(narrower := [column for column in watched if kind.search(column.tag)]) >= 2:
+                watched = narrower
+        return watched[:_MOST_WATCHED]
+
+    def _steps(self, column: Column) -> Ints:
+        return np.unique(column.times // self.step)
+
+
+def choose_step(columns: list[Column]) -> Duration:
+    """The round step nearest to how often most sensors report."""
+    sensors = [column for column in columns if not column.is_lab and not column.flaw]
+    if not sensors:
+        return _STEPS[-1]
+    usual = float(np.quantile([column.interval for column in sensors], 0.5, method="lower"))
+    span = max(column.times[-1] for column in sensors) - min(column.times[0] for column in sensors)
+    return min((step for step in _STEPS if span <= _MOST_STEPS * step), key=lambda step: abs(np.log(step / usual)))
+
+
+def _outlet_first(columns: list[Column]) -> list[Column]:
+    return sorted(columns, key=lambda column: (not _OUTLET.search(column.tag), not _WATER_QUALITY.search(column.tag)))
+
+
+def _prediction_name(target: Column) -> str:
+    return target.tag + ("_now" if target.is_lab else "_ahead")
+
+
+def _commented(lines: Iterator[str], is_active: bool) -> Iterator[str]:
+    return (line if is_active else f"# {line}" for line in lines)
+
+
+def _entry(key: str, value: object, comment: str = "") -> str:
+    return f"{key} = {_quote(value)}" + (f"  # {comment}" if comment else "")
+
+
+def _quote(value: object) -> str:
+    """JSON's strings, numbers and arrays are TOML's too, but for the delete character."""
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def _key(name: str) -> str:
+    return name if name.isascii() else _quote(name)
