@@ -49,6 +49,7 @@ def test_a_gateway_is_read_with_or_without_naming_it(name, explicit):
         ("do", {"do": {"value": 4, "unit": "mg/L"}}),
         ("do", {"do": {"name": "Oxygen", "value": 4}}),
         ("do", {"name": "do", "value": 4}),
+        ("do", [{"name": "do  \0", "value": 4}]),
         ("do", {"v": 1, "do": 4}),
         ("do", [{"NodeId": "do", "Value": {"Value": 4, "StatusCode": 0}}]),
         ("do.value", {"do": {"value": 4}}),

@@ -133,4 +133,5 @@ class DocumentDecoder:
 
 def _name(node: Node, layout: Layout) -> str | None:
     name = None if layout.name is None else node[layout.name]
-    return str(name) if type(name) is str or type(name) is int else None
+    # Controllers pad their strings to a fixed width.
+    return str(name).strip("\0 \t\xa0") if type(name) is str or type(name) is int else None
