@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from outfall.times import Duration
 
 
-class Season(Struct, frozen=True):
+class Season(Struct, frozen=True, forbid_unknown_fields=True):
     """Other bounds, from one day of the year to another. Both days count, and a season may span New Year."""
 
     first: str = field(name="from")

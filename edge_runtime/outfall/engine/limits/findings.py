@@ -67,7 +67,7 @@ def _message(permit: Permit, finding: Finding, level: int) -> str:
         outlook = "is expected to be" if finding.chance >= 0.5 else "may be"
         when = f" in {roughly(permit.horizon)}" if permit.horizon and not permit.limit.over else ""
         interval = f"{finding.low:.4g} to {finding.high:.4g}"
-        return f"{subject} {outlook} {past}{when}: predicted {amount} ({interval}), a {finding.chance:.0%} chance."
+        return f"{subject} {outlook} {past}{when}: predicted {amount} ({interval}), chance {finding.chance:.0%}."
     if not period.is_passed_by(judged):
         return f"{subject} is {amount}, inside its {bound}" + (", but not yet clear of it." if level else ".")
     if permit.limit.over and not finding.final:

@@ -1,0 +1,27 @@
+"""`outfall console`."""
+
+import time
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from outfall.arguments import add_replay
+from outfall.client import new_client
+from outfall.site import load_site, site_files
+from outfall_training.console import serve_console
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("sites", metavar="SITE", type=Path, nargs="+", help="a site file, or a folder of them")
+    parser.add_argument("--port", type=int, default=8470, help="on 127.0.0.1; 0 takes a free one (default: 8470)")
+    add_replay(parser)
+
+
+def run(arguments: Namespace) -> None:
+    files = {file.resolve(): file for path in arguments.sites for file in site_files(path)}
+    sites = [load_site(file) for file in files.values()]
+    for site in sites:
+        new_client(site.broker)  # a missing password or certificate will not mend itself, as a link may
+    with serve_console(sites, arguments.port, replay=arguments.replay) as address:
+        print(f"The console is at {address} (Ctrl-C stops it)", flush=True)
+        while True:
+            time.sleep(3600)
