@@ -3,6 +3,7 @@ from datetime import date, timedelta
 
 import numpy as np
 import pytest
+from paho.mqtt.publish import multiple
 
 from outfall.cli import dispatch
 from outfall.errors import OutfallError
@@ -107,3 +108,34 @@ def test_init_keeps_an_existing_file_unless_forced(save):
     assert path.read_text() == "mine"
     outfall("init", export, "-o", path, "--force", "--date-order", "dmy")
     assert load_site(path).date_order == "dmy"
+
+
+def test_init_proposes_the_topics_that_it_hears(save, tmp_path, mosquitto):
+    messages = {"plant/eff/ph": "7.1", "plant/analyser": '{"NH4": 1.5, "reagent": 80}'}
+    multiple([(topic, payload, 1, True) for topic, payload in messages.items()], "127.0.0.1", mosquitto.port)
+    export, path = save("Time,EFF_PH,NH4,Flow\n2025-01-01,7,1,50\n2025-01-02,8,2,60\n"), tmp_path / "site.toml"
+    outfall("init", export, "-o", path, "--listen", f"mqtt://127.0.0.1:{mosquitto.port}", "--for", "2s")
+    site = load_site(path)
+    assert [(tag.topic, tag.field) for tag in site.tags.values()] == [
+        ("plant/eff/ph", None),
+        ("plant/analyser", "NH4"),
+        (None, None),
+    ]
+    assert site.broker.address[1] == mosquitto.port
+    assert '#   topic = "plant/analyser", field = "reagent"' in path.read_text()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Date,Co,CO,X,X,time,温度,a\\b\n2025-01-01,1,2,3,4,5,6,7\n2025-01-02,2,3,4,5,6,7,8\n",
+        "Date,Site,Test,Result,Unit\n2025-01-01,In,COD,500,mg/l\n2025-01-01,Out,COD,<25,mg/l\n2025-01-02,In,COD,1,ug/l\n",
+        "Date,Inlet,,Outlet,\n,COD,TSS,COD,TSS\n2025-01-01,500,200,40,4\n",
+    ],
+    ids=["odd names", "sample points", "groups"],
+)
+def test_a_draft_reads_the_export_that_it_came_from(save, tmp_path, text):
+    export, path, tidy = save(text), tmp_path / "site.toml", tmp_path / "tidy.csv"
+    outfall("init", export, "-o", path)
+    outfall("tidy", path, export, "-o", tidy)
+    assert all(tidy.read_text().splitlines()[1].split(",")) and len(load_site(path).tags) >= 2

@@ -51,9 +51,16 @@ LAYOUTS = {
     "repeated header": PLAIN.replace(B, f"\nTime,NH4,Temp\n{B}"),
     "joined with other columns": f"Time,NH4,Temp\n{A},1.5,12\nTime,Temp,NH4\n{B},13,2.5\n{C},14,3.5\n",
     "joined with more columns": f"Time,NH4,Temp\n{A},1.5,12\nTime,pH,O2,Temp,NH4\n{B},7,2,13,2.5\n{C},7,2,14,3.5\n",
+    "wide title": "Report,North works,Operator,J Doe,Page,1\n" + PLAIN + "Printed by A, on B, at C, in D\n" * 2,
+    "means between": ",NH4,Temp\n" + BODY.replace(C, f"Mean,2,12.5\n{C}"),
+    "means after one row": ",NH4,Temp\n" + BODY.replace(B, f"Mean,2,12.5\n{B}"),
+    "statistics": wide("Time,NH4,,,Temp,,\n,Min,Max,Avg,Min,Max,Avg", "{t},0,99,{n},0,99,{c}"),
+    "a date that is no time": wide("Time,NH4,Serviced,Temp", "{t},{n},2025-09-01,{c}"),
+    "am and pm": wide("Time,AM/PM,NH4,Temp", "{t},AM,{n},{c}"),
+    "long, with a window": long("_start,_stop,_time,_value,_field", "2025-10-01,2025-10-30,{t},{v},{tag}"),
     "time last": wide("Temp,NH4,Time", "{c},{n},{t}"),
     "analysis dates": wide("Sampled,NH4,Analysed,Temp", "{t},{n},2025-10-30,{c}"),
-    "times for each tag": f"NH4 Time,NH4 ValueY,Temp Time,Temp ValueY\n{A},1.5,{C},14\n{B},2.5,{B},13\n{C},3.5,{A},12\n",
+    "times for each tag": f"NH4 Time,NH4 ValueY,Temp Time,Temp Value\n{A},1.5,{C},14\n{B},2.5,{B},13\n{C},3.5,{A},12\n",
     "names over pairs": wide("NH4,,Temp,\nTimestamp,Value,Timestamp,Value", "{t},{n},{t},{c}"),
     "names over times": wide("NH4,,Temp,", "{t},{n},{t},{c}"),
     "sideways": f"Lab report\nParameter,Unit,{A},{B},{C}\nNH4,mg/l,1.5,2.5,3.5\nTemp,°C,12,13,14\n",
@@ -123,6 +130,8 @@ def values(history, tag="nh4"):
         ("Valid", "true", "false"),
         ("Questionable", "False", "True"),
         ("Flag", "", "1"),
+        ("Good", "True", "False"),
+        ("Quality", "", "E"),
         ("Qualifier", "J", "R"),
     ],
 )
@@ -133,10 +142,9 @@ def test_quality_columns(read, heading, good, bad):
         None,
         3,
     ]
-    if heading != "Status" or not good.isdigit():
-        text = f"Time,NH4,NH4 {heading},Temp\n" + "".join(f"{t},{v},{q},5\n" for t, v, q in rows)
-        history = read(text, tags=TAGS)
-        assert (values(history), values(history, "temp")) == ([1, None, 3], [5, 5, 5])
+    text = f"Time,NH4,NH4 {heading},Temp\n" + "".join(f"{t},{v},{q},5\n" for t, v, q in rows)
+    history = read(text, tags=TAGS)
+    assert (values(history), values(history, "temp")) == ([1, None, 3], [5, 5, 5])
 
 
 def test_a_bare_quality_column_is_about_its_neighbour_or_the_whole_row(read):
@@ -187,6 +195,7 @@ def test_one_name_in_two_units_is_refused_until_one_is_chosen(read):
     [
         f"Date,Sample point,Parameter,Result\n{A},Inlet,COD,500\n{B},outlet ,COD,40\n{C},Outlet,COD,50\n",
         f"Date,Strom,Parameter,Result\n{B},Inlet,COD,500\n{B},Outlet,COD,40\n{C},Inlet,COD,600\n{C},Outlet,COD,50\n",
+        f"Date,Type,COD\n2025-10-20,Inlet,510\n{A},Inlet,500\n{B},Outlet,40\n{C},Outlet,50\n",
         f"Date,Location,COD,BOD\n{A},Inlet,500,200\n{B},Outlet,40,4\n{C},Outlet,50,5\n",
         f"Date,Inlet,,Outlet,\n,COD,BOD,COD,BOD\n{A},500,200,,\n{B},,,40,4\n{C},,,50,5\n",
     ],
@@ -215,3 +224,27 @@ def test_two_tables_under_one_another_are_not_mixed(read):
     with pytest.raises(OutfallError, match="put each table on a sheet of its own"):
         read(f"Inlet\nDate,NH4\n{A},40\n{B},41\n\nOutlet\nDate,NH4\n{A},1\n{B},2\n")
     assert values(read(PLAIN + PLAIN)) == [1.5, 2.5, 3.5]
+
+
+@pytest.mark.parametrize("header", ["Date,,NH4,,Temp", "Date,Qual,NH4,Qual,Temp"])
+def test_a_sign_in_the_column_before_its_value(read, header):
+    history = read(f"{header}\n{A},<,0.5,,10\n{B},,2,<,4\n", tags=TAGS)
+    assert (values(history), values(history, "temp")) == ([0.25, 2], [10, 2])
+
+
+def test_a_labs_own_checks_are_not_results(read):
+    rows = [f"2025-10-2{day},Grab,NH4,{day}\n" for day in range(1, 6)]
+    text = "".join(["Date,Sample type,Analyte,Result\n", *rows, "2025-10-21,Field blank,NH4,0\n"])
+    assert values(read(text, tags={"nh4": {"lab_delay": "1d"}})) == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("heading", ["Name", "Description", "Operator"])
+def test_a_column_of_words_does_not_make_a_table_long(read, heading):
+    assert values(read(f"Date,{heading},NH4\n{A},a,1\n{B},b,2\n")) == [1, 2]
+
+
+def test_a_concentration_and_its_load_are_told_apart_by_unit(read):
+    text = f"Date,NH4,NH4\n,mg/l,kg/d\n{A},2,40\n"
+    with pytest.raises(OutfallError, match=r"both 'NH4 \(mg/l\)' and 'NH4 \(kg/d\)'"):
+        read(text)
+    assert values(read(text, tags={"nh4": {"column": "NH4 (kg/d)"}})) == [40]

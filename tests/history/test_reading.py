@@ -122,3 +122,11 @@ def test_labels_from_a_list_of_events(read):
 def test_an_event_that_ends_before_it_starts_is_refused(read):
     with pytest.raises(OutfallError, match=r"export2.csv, row 2: the event needs an end"):
         read(hourly([1]), "From,To\n2025-10-22,2025-10-21\n", detectors=DETECTORS)
+
+
+def test_verdicts_in_a_devices_record(read):
+    cells = ["real: spill", "real: spill", "", "false alarm"]
+    record = "time,nh4,inlet verdict\n" + "".join(f"2025-10-21T0{n}:00:00Z,1,{c}\n" for n, c in enumerate(cells))
+    assert read(record, detectors=DETECTORS).labels == {
+        "inlet": [Episode(START, START + HOUR, True, "spill"), Episode(START + 3 * HOUR, START + 3 * HOUR, False)]
+    }

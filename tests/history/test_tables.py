@@ -72,9 +72,8 @@ def test_a_workbooks_numbers_are_not_taken_for_thousands(save):
     assert sheet.numbers(1).values.tolist() == [1.234, 0.05, 0.5]
 
 
-def test_two_units_in_one_column_are_refused():
-    with pytest.raises(OutfallError, match="in kw and in w"):
-        numbers("900 W", "1.2 kW")
+def test_two_units_in_one_column_are_not_numbers():
+    assert numbers("900 W", "1.2 kW").words == ["1.2 kW", "900 W"]
 
 
 def test_a_table_with_no_time_axis(save):

@@ -3,12 +3,17 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from outfall.arguments import add_history, add_output, duration
+from outfall.broker import Session
 from outfall.errors import OutfallError
 from outfall.files import write_atomically
+from outfall.payloads.discovery import Survey, match_columns
 from outfall.site import Site
+from outfall.site.broker import Broker
 from outfall.site.tag import Tag
-from outfall.times import DAY, Duration
+from outfall.times import DAY, SECOND, Duration
 from outfall_training.drafting.columns import slug, survey_columns
 from outfall_training.drafting.text import Draft, choose_step
 from outfall_training.history.catalogue import open_sources
@@ -26,6 +31,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--date-order", choices=["dmy", "mdy", "ymd"], help="for dates that read both ways")
     parser.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="for numbers that read both ways")
     parser.add_argument("--good-quality", action="append", default=[], metavar="CODE", help="a code that means good")
+    parser.add_argument("--listen", metavar="URL", help="propose topics from what this broker carries")
+    parser.add_argument("--for", dest="duration", type=duration, default="30s", help="how long to listen; default: 30s")
     parser.add_argument("--force", action="store_true", help="replace an existing site file")
 
 
@@ -35,13 +42,16 @@ def run(arguments: Namespace) -> None:
         raise OutfallError(f"{output} exists; choose another name, or give --force to replace a site file")
     name, timezone = arguments.name or slug(output.stem).replace("_", "-") or "plant", arguments.timezone or "UTC"
     try:
-        Site(name, Duration(DAY) if arguments.step is None else arguments.step, {"tag": Tag()}, timezone)
+        step, broker = arguments.step, Broker(arguments.listen) if arguments.listen else Broker()
+        site = Site(name, Duration(DAY) if step is None else step, {"tag": Tag()}, timezone, broker=broker)
     except ValueError as error:
         raise OutfallError(str(error)) from None
     conventions = Conventions(timezone, arguments.date_order, arguments.decimal, tuple(arguments.good_quality))
     sources = open_sources(arguments.history, conventions)
     columns = survey_columns(sources)
-    draft = Draft(name=name, conventions=conventions, step=arguments.step or choose_step(columns), columns=columns)
+    draft = Draft(
+        name=name, conventions=conventions, step=step or choose_step(columns), columns=columns, url=broker.url
+    )
     if not draft.tags:
         raise OutfallError(
             f"no column of {arguments.history[0]} holds numbers that change; export the plant's readings"
@@ -49,10 +59,26 @@ def run(arguments: Namespace) -> None:
     for source in sources:
         for note in source.sheet.notes:
             console.print(f"{source.sheet}: {note}")
+    if arguments.listen:
+        draft = _with_topics(draft, site, arguments.duration)
     write_atomically(output, draft.text().encode())
     _summarise(draft, output)
     if not arguments.timezone:
         console.print("Times that carry no zone are taken as UTC. If they are local, set timezone in the site file.")
+
+
+def _with_topics(draft: Draft, site: Site, duration: Duration) -> Draft:
+    survey = Survey(site.zone)
+    with Session(site) as session:
+        console.print(f"Listening to {site.broker.url} for {duration}")
+        session.subscribe("#")
+        for message in session.listen(duration / SECOND):
+            survey.hear(message.topic, bytes(message.payload))
+    heard = survey.fields()
+    names = {f"{c.sheet or ''} {c.point or ''} {c.channel.name}".strip(): c.tag for c in draft.tags}
+    topics = {names[name]: field for name, field in match_columns(names, heard).items()}
+    console.print(f"Heard {counted(len(heard), 'value')}, and found topics for {len(topics)} of {len(names)} tags")
+    return replace(draft, heard=heard, topics=topics)
 
 
 def _summarise(draft: Draft, output: Path) -> None:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, count
@@ -41,6 +41,7 @@ class Column:
     values: Floats
     missing: list[float]
     is_censored: bool
+    words: int  # cells that hold no number
     is_lab: bool = False
 
     @property
@@ -64,6 +65,8 @@ class Column:
         """Why it is not worth a tag."""
         if not len(self.values):
             return "no numbers"
+        if self.words > 10 * len(self.values):
+            return "hardly any numbers"
         if _COUNTER.fullmatch(bare(self.channel.name)):
             return "a counter"
         if len(self.values) > 20 and (np.diff(self.values) == 1).all():
@@ -79,9 +82,16 @@ def survey_columns(sources: list[Source]) -> list[Column]:
         flags = {
             quality.column for channel in source.channels for quality in channel.qualities if not quality.may_be_data
         }
-        for channel in source.channels:
-            if channel.name and channel.column not in flags:
-                alike[fold(channel.name)].append(channel)
+        channels = [channel for channel in source.channels if channel.name and channel.column not in flags]
+        loosely = Counter((fold(channel.name), channel.point) for channel in channels)
+        exactly = Counter((channel.name, channel.point) for channel in channels)
+        for channel in channels:
+            if exactly[channel.name, channel.point] > 1:
+                source.sheet.notes.append(f"left out column {channel.column + 1}, as another is named {channel.name!r}")
+            else:
+                alike[channel.name if loosely[fold(channel.name), channel.point] > 1 else fold(channel.name)].append(
+                    channel
+                )
     columns = [column for channels in alike.values() for column in _tell_apart(channels)]
     taken = {"time"}
     for column in columns:
@@ -109,7 +119,7 @@ def _tell_apart(channels: list[Channel]) -> Iterator[Column]:
     """Channels of one name are one column, unless they differ by sample point or by sheet."""
     by_point = defaultdict(list)
     for channel in channels:
-        by_point[fold(channel.point)].append(channel.read(Tag()))
+        by_point[fold(channel.point)].append(channel.read(Tag(unit=channel.unit)))
     is_crowded = len({id(channel.sheet) for channel in channels}) < len(channels)
     everything = [part for parts in by_point.values() for part in parts]
     if not is_crowded and _agree(everything):
@@ -117,7 +127,7 @@ def _tell_apart(channels: list[Channel]) -> Iterator[Column]:
         return
     for parts in by_point.values():
         point = (parts[0].channel.point or None) if len(by_point) > 1 else None
-        if _agree(parts) and (point or len(by_point) == 1) and len({id(p.channel.sheet) for p in parts}) == len(parts):
+        if _agree(parts) and (point or len(by_point) == 1):
             yield _column(parts, None, point)
             continue
         yield from (_column(same, sheet, point) for sheet, same in _by_sheet(parts))
@@ -157,5 +167,6 @@ def _column(parts: list[Readings], sheet: str | None, point: str | None) -> Colu
     missing = [code for code in _MISSING_CODES if abs(code) > 2 * ordinary and (values == code).any()]
     good &= ~np.isin(values, missing)
     name = " ".join([re.sub(r"[\W\d_]*\*$|\.\w+(\.gz)?$", "", sheet or ""), point or "", split_unit(channel.name)[0]])
+    words = int((kinds == Kind.WORD).sum())
     is_censored = bool(np.isin(kinds, (Kind.BELOW, Kind.NOT_DETECTED)).any())
-    return Column(slug(name) or "tag", channel, sheet, point, times[good], values[good], missing, is_censored)
+    return Column(slug(name) or "tag", channel, sheet, point, times[good], values[good], missing, is_censored, words)

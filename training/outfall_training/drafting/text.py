@@ -31,7 +31,7 @@ class Draft(Struct, frozen=True, kw_only=True):
     conventions: Conventions
     step: Duration
     columns: list[Column]
-    url: str | None = None
+    url: str
     heard: list[Field] = []
     topics: Mapping[str, Field] = {}  # by tag
 
@@ -59,7 +59,7 @@ class Draft(Struct, frozen=True, kw_only=True):
 
     def _broker(self) -> Iterator[str]:
         yield "[broker]  # training needs neither this table nor any topic"
-        yield _entry("url", self.url or "mqtt://127.0.0.1:1883")
+        yield _entry("url", self.url)
         spare = [field for field in self.heard if field not in self.topics.values()]
         if spare:
             yield "# Also heard, but matched to no column:"

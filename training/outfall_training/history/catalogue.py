@@ -10,7 +10,7 @@ from outfall.site import Site
 from outfall.site.tag import Tag
 from outfall_training.history.channel import Channel
 from outfall_training.history.conventions import Conventions
-from outfall_training.history.events import EventList
+from outfall_training.history.events import VERDICT_SUFFIX, EventList
 from outfall_training.history.layout import find_channels
 from outfall_training.history.timeline import find_timelines
 from outfall_training.tables import Sheet, fold, read_sheets
@@ -46,6 +46,7 @@ class Source:
     def is_record_of(self, site: Site) -> bool:
         """Whether `tidy` or `pull` wrote it, so that its columns are named after tags."""
         time, *headings = (heading.text.lstrip("'") for heading in self.sheet.headings)
+        headings = [heading for heading in headings if not heading.endswith(VERDICT_SUFFIX)]
         in_utc = all(cell.endswith("Z") for cell in self.sheet.samples[0])
         return time == "time" and in_utc and sum(heading in site.tags for heading in headings) * 2 > len(headings)
 
@@ -90,6 +91,8 @@ def explain_absence(sources: list[Source], column: str, tag: Tag) -> str:
     for sheet in (source.sheet for source in chosen if not source.is_timed):
         if any(fold(heading.name) == fold(column) for heading in sheet.headings):
             return f"{sheet} has a column {column!r}, but no rows with dates"
+    if not any(source.channels for source in chosen):
+        return f"there is no column {column!r} in {files}, only times; separate columns by comma, semicolon or tab"
     hint = suggest(column, (channel.name for source in chosen for channel in source.channels))
     where = files if tag.sheet is None else chosen[0].sheet
     return f"there is no column {column!r} in {where}; set the tag's `column`: {hint}"

@@ -1,4 +1,4 @@
-"""Known events: from a column of 0 and 1, or from a list of starts and ends."""
+"""Known events: from a column of 0 and 1, a list of starts and ends, or operators' verdicts."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ from outfall_training.history.record import Episode, Kind
 from outfall_training.history.timeline import NEVER, Timeline
 from outfall_training.tables import Sheet
 from outfall_training.tables.header import DATE
+
+VERDICT_SUFFIX = " verdict"  # after a detector's name, in the heading
 
 _VERDICTS = WORDS | dict.fromkeys(("", "1", "y", "real"), 1.0) | dict.fromkeys(("0", "n", "false alarm"), 0.0)
 
@@ -63,7 +65,19 @@ def read_labels(channel: Channel) -> list[Episode]:
     return [Episode(int(readings.times[first]), int(readings.times[after - 1])) for first, after in edges]
 
 
+def read_verdicts(channel: Channel) -> Iterator[Episode]:
+    """From a device's record: each run of rows that say `real`, `real: NAME` or `false alarm`."""
+    times, row = channel.timeline.times(), 0
+    for length, text in channel.sheet.text(channel.column).rle().struct.unnest().rows():
+        covered = times[row : row + length]
+        if text and len(covered := covered[covered != NEVER]):
+            verdict, _, name = text.partition(":")
+            real = _is_real(verdict, f"{channel.sheet}, row {channel.sheet.first_row + row}")
+            yield Episode(int(covered.min()), int(covered.max()), real, name.strip())
+        row += length
+
+
 def _is_real(text: str, where: str) -> bool:
     if (verdict := _VERDICTS.get(text.lower())) not in (0, 1):
-        raise OutfallError(f"{where}: real is {text!r}; write true or false")
+        raise OutfallError(f"{where}: {text!r} does not say whether the event was real; write true or false")
     return bool(verdict)

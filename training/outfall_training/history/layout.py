@@ -13,39 +13,57 @@ from outfall_training.history import roles
 from outfall_training.history.channel import Channel
 from outfall_training.history.quality import Quality
 from outfall_training.history.timeline import Timeline
-from outfall_training.tables import Sheet, fold
+from outfall_training.tables import Heading, Sheet, fold
 from outfall_training.tables.header import NUMBER, tidy_cell
 from outfall_training.tables.units import split_unit
 
 _MOST_SERIES = 20_000
+_STREAM = re.compile("influent|effluent|inlet|outlet|zulauf|ablauf", re.IGNORECASE)
 _CUT = re.compile(r"[\W_]+|(?<=[a-z\d])(?=[A-Z])")
 
 
 def find_channels(sheet: Sheet, timelines: list[Timeline]) -> list[Channel]:
     timed = {column for timeline in timelines for column in timeline.columns}
-    for column in (timeline.date[0] for timeline in timelines if timelines[1:]):
-        if column + 1 not in timed and sheet.headings[column + 1 :][:1] and not sheet.headings[column + 1].text:
-            sheet.headings[column + 1] = sheet.headings[column]  # a name that spans a pair of time and value
+    _name_blank_headings(sheet, timed if timelines[1:] else set())
     free = [column for column, heading in enumerate(sheet.headings) if column not in timed and heading.text]
     numeric = [column for column in free if any(map(NUMBER.fullmatch, sheet.samples[column]))]
     worded = [column for column in free if column not in numeric and sheet.samples[column]]
-    names, values = roles.having(sheet, roles.NAME, free), roles.having(sheet, roles.VALUE, free)
-    names.sort(key=lambda column: column not in worded)
-    points = roles.having(sheet, roles.POINT, free)
-    points = [column for column in points if column in worded or values or _is_coded(sheet, column)]
-    timeline = _best(timelines)
-    if not values and len(unclaimed := [c for c in numeric if not roles.having(sheet, roles.QUALITY, [c])]) == 1:
-        values = unclaimed
-    if names and values and names[0] != values[0] and (names[0] in worded or _is_coded(sheet, names[0])):
-        points += _separating(timeline, names[:1] + points, worded, values[0])
-        return list(_long(timeline, names, values[0], points, free))
-    points += _separating(timeline, points, worded, numeric[0]) if numeric else []
-    if points and values and len(numeric) <= 2:
-        return list(_long(timeline, points[-1:], values[0], points[:-1], free))
+    timeline, values = _best(timelines), roles.having(sheet, roles.VALUE, free)
+    names = roles.having(sheet, roles.NAME + (roles.VAGUE_NAME if values else []), worded)
+    names += roles.having(sheet, roles.NAME[:3] + roles.IDENTIFIER, (c for c in numeric if _is_coded(sheet, c)))
+    points = [c for c in roles.having(sheet, roles.POINT, free) if c in worded or _is_coded(sheet, c)]
+    if names or not values:
+        points += [c for c in worded if c not in names + points and _names_streams(sheet, c)]
+    readings = [c for c in numeric if c not in names + points and not roles.having(sheet, roles.QUALITY, [c])]
+    unheard_of = _separating(timeline, names[:1] + points, worded, (values + readings)[0]) if values + readings else []
+    if len(readings) <= 1 and not names:
+        names = unheard_of or (points[-1:] if values else [])
+    points = [column for column in points + unheard_of if column not in names[:1]]
+    if names and (values or len(readings) == 1):
+        return list(_long(timeline, names, values or readings, points, free))
     channels = list(_wide(timelines, [column for column in free if column not in points], numeric))
     if not points:
         return channels
     return [replace(channel, rows=rows, points=keys) for keys, rows in _groups(sheet, points) for channel in channels]
+
+
+def _name_blank_headings(sheet: Sheet, own_times: set[int]) -> None:
+    """A name may span a pair of columns: a time and its value, or a value and its flag."""
+    for column, cells in enumerate(sheet.samples):
+        if sheet.headings[column].text or not cells or not column or column in own_times:
+            continue
+        if column - 1 in own_times:
+            sheet.headings[column] = sheet.headings[column - 1]
+        elif set(cells) <= {"<", ">", "="} and column + 1 < len(sheet.headings):
+            sheet.headings[column] = Heading(f"{sheet.headings[column + 1].name} flag")
+        elif any(re.match("(?i)good|bad", cell) for cell in cells):
+            sheet.headings[column] = Heading(f"{sheet.headings[column - 1].name} quality")
+
+
+def _names_streams(sheet: Sheet, column: int) -> bool:
+    cells = sheet.samples[column]
+    is_full = sheet.columns[column].null_count() * 2 < len(sheet.columns[column])
+    return is_full and sum(bool(_STREAM.search(cell)) for cell in cells) * 2 > len(cells) >= len(set(cells)) * 2 > 2
 
 
 def _is_coded(sheet: Sheet, column: int) -> bool:
@@ -62,9 +80,10 @@ def _best(timelines: list[Timeline]) -> Timeline:
         has_role = (roles.rank(heading, role) is not None for role in (roles.PAPERWORK, roles.SAMPLED, roles.TIME))
         paperwork, sampled, is_time = has_role
         is_end = roles.rank(heading, roles.END) is not None
+        is_time = is_time and roles.rank(heading, roles.START + roles.END) is None
         has_clock = timeline.clock is not None or ":" in cells[0]
         is_utc = "utc" in heading.text.lower() or bool(re.search(r":\d\d.*(Z|[+-]\d\d:?\d\d)$", cells[0]))
-        return not paperwork, is_full, sampled, len(set(cells)) > 1, is_end, has_clock, is_utc, is_time
+        return not paperwork, is_full, sampled, len(set(cells)) > 1, is_time, is_end, has_clock, is_utc
 
     return max(timelines, key=merit) if timelines[1:] else timelines[0]
 
@@ -104,15 +123,19 @@ def _groups(sheet: Sheet, keys: list[int]) -> Iterator[tuple[list[str], pl.Serie
     return ((texts, pl.concat(parts).sort()) for texts, parts in groups.values() if any(texts))
 
 
-def _long(timeline: Timeline, names: list[int], value: int, points: list[int], free: list[int]) -> Iterator[Channel]:
+def _long(
+    timeline: Timeline, names: list[int], values: list[int], points: list[int], free: list[int]
+) -> Iterator[Channel]:
     sheet = timeline.sheet
-    flags = [column for column in roles.having(sheet, roles.QUALITY, free) if column != value]
+    flags = roles.having(sheet, roles.QUALITY, free)
     qualities = [Quality(sheet, timeline.conventions, column) for column in flags]
     if opc := [quality for quality in qualities if quality.is_opc]:
         qualities = opc[:1]
+    qualities += [Quality(sheet, timeline.conventions, c, True) for c in roles.having(sheet, roles.SAMPLE_TYPE, free)]
     unit, limit = (next(iter(roles.having(sheet, role, free)), None) for role in (roles.UNIT, roles.LIMIT))
     for (name, *where), rows in _groups(sheet, [names[0], *points]):
         where = list(filter(None, where))
+        value = next((column for column in values if sheet.columns[column].gather(rows).count()), values[0])
         short, own_unit = split_unit(name)
         others = [tidy_cell(sheet.columns[column][rows[0]] or "") for column in names[1:]]
         aliases = [short, *others, *(where if fold(name) == "value" else ()), *(f"{point} {name}" for point in where)]
@@ -125,9 +148,14 @@ def _long(timeline: Timeline, names: list[int], value: int, points: list[int], f
 def _wide(timelines: list[Timeline], columns: list[int], numeric: list[int]) -> Iterator[Channel]:
     sheet = timelines[0].sheet
     qualities, owners = _qualities(timelines[0], columns), _owners(timelines, columns, numeric)
+    units = defaultdict(set)
+    for heading in sheet.headings:
+        units[heading.group, heading.text].add(heading.unit)
     for column in columns:
         heading, timeline = sheet.headings[column], owners[column]
         name = heading.text
+        if heading.unit and len(units[heading.group, name]) > 1:  # a concentration and its load
+            name = f"{name} ({heading.unit})"
         aliases = [heading.name, re.sub(r"(?i)[ ._]+\(?value ?y?\)?$", "", name), *heading.others]
         aliases += [f"{heading.group} {name}", f"{heading.name} ({heading.unit})", f"{heading.name} [{heading.unit}]"]
         if roles.rank(heading, roles.VALUE) is not None:  # its name is above it, or is the file's
@@ -140,6 +168,8 @@ def _owners(timelines: list[Timeline], columns: list[int], numeric: list[int]) -
     """Where each tag has a time column of its own, that stands on its left; in a mirrored table, on its right."""
     headings = timelines[0].sheet.headings
     measured = [each for each in timelines if roles.rank(headings[each.date[0]], roles.PAPERWORK) is None] or timelines
+    variety = [len(set(cells)) / len(cells) for cells in (each.sheet.samples[each.date[0]] for each in measured)]
+    measured = [each for each, share in zip(measured, variety, strict=True) if 2 * share > max(variety)]
     runs: dict[int, list[Timeline]] = {}  # by how many columns of numbers come before
     for timeline in measured:
         runs.setdefault(bisect(numeric, timeline.date[0]), []).append(timeline)
@@ -159,7 +189,9 @@ def _qualities(timeline: Timeline, columns: list[int]) -> dict[int, list[Quality
         may_be_data = bool(re.search("(?i)status|error|[^a-z][qf]$", text))
         if column in unnamed:
             others = [other for other in columns if other not in unnamed]
-            about = [other for other in others if other < column][-1:] if unnamed[1:] else others
+            before, after = [c for c in others if c < column], [c for c in others if c > column]
+            neighbour = after[:1] if min(unnamed) < min(others, default=0) else before[-1:]
+            about = neighbour if unnamed[1:] else others
             if may_be_data and len(about) > 1:
                 continue
         else:

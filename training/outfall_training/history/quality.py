@@ -31,7 +31,7 @@ _WORDS = {
     Verdict.GOOD: re.compile(r"good.*|ok|gut|valid(ated)?|normal|approved|pass(ed)?|noerror|[=aj-]|none|n/a"),
     Verdict.BAD: re.compile(
         r".*(bad|uncertain|invalid|fail|fault|err|timeout|suspect|questionable|doubtful|reject|calib|maint|stale"
-        r"|offline|notconnected|outofs|nodata|missing|void|cancel|schlecht|ungültig|störung|fehler).*|r|nok|notok"
+        r"|offline|notconnected|outofs|nodata|missing|void|cancel|blank|spike|schlecht|ungültig|störung|fehler).*|r|nok|notok"
     ),
 }
 _TRUTHS = {"true": 1, "yes": 1, "y": 1, "false": 0, "no": 0, "n": 0}
@@ -58,7 +58,9 @@ class Quality:
         rows = cells.value_counts().sort("count", "cell", descending=[True, False]).rows()
         counts = {cell: count for cell, count in rows if bare(cell) != self._heading}
         codes = {cell: code for cell in counts if (code := _code(fold(cell))) is not None}
-        verdicts = self._judge_words([cell for cell in counts if cell.strip() and cell not in codes])
+        verdicts = self._judge_words(
+            [cell for cell in counts if cell.strip() and cell not in codes], next(iter(counts), "")
+        )
         if chosen := {fold(str(code)) for code in self.conventions.good_quality} & set(map(fold, counts)):
             others = (
                 cell for cell in counts if cell.strip() and verdicts.get(cell) not in (Verdict.BELOW, Verdict.ABOVE)
@@ -76,9 +78,11 @@ class Quality:
     def _heading(self) -> str:
         return bare(self.sheet.headings[self.column].text)
 
-    def _judge_words(self, cells: list[str]) -> dict[str, Verdict]:
+    def _judge_words(self, cells: list[str], usual: str) -> dict[str, Verdict]:
         known = {cell: next((v for v, words in _WORDS.items() if words.fullmatch(fold(cell))), None) for cell in cells}
-        says_good = any(fold(cell).startswith("good") for cell in cells)  # then whatever else it says is not good
+        # Unlike a lab's flags, a status that is usually blank or good has nothing else to say but faults.
+        is_status = re.search("quality|status", self._heading) and not self.may_be_data
+        says_good = any(fold(cell).startswith("good") for cell in cells) or (is_status and known.get(usual, 0) == 0)
         return {cell: Verdict.BAD if v is None else v for cell, v in known.items() if v is not None or says_good}
 
     def _good_codes(self, codes: dict[str, int], counts: dict[str, int]) -> Callable[[int], bool]:
@@ -87,7 +91,7 @@ class Quality:
             return lambda code: 0 <= code < _UA_UNCERTAIN
         if any(code & 0xFC in _OPC_GOOD for code in found) or (self.is_opc and len(found) > 1):
             return lambda code: code & 0xC0 == 0xC0
-        if "valid" in self._heading:  # WinCC also has 2, for a substitute value
+        if re.search("valid|good", self._heading):  # WinCC also has 2, for a substitute value
             return lambda code: code == 1
         if re.search("error|questionable|flag", self._heading):
             return lambda code: code == 0

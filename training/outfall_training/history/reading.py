@@ -15,7 +15,7 @@ from outfall.times import DAY
 from outfall_training.history.catalogue import Source, explain_absence, find_column, open_sources
 from outfall_training.history.channel import Channel, Readings
 from outfall_training.history.conventions import Conventions
-from outfall_training.history.events import read_labels
+from outfall_training.history.events import VERDICT_SUFFIX, read_labels, read_verdicts
 from outfall_training.history.merging import check_same_quantity, merge
 from outfall_training.history.record import Episode, History, Kind, Series, Tally
 from outfall_training.report.parts import Note
@@ -83,14 +83,22 @@ class _Reader:
         words = list(dict.fromkeys(word for part in parts for word in part.words))
         return Series(times[kept], values[kept]), Tally([str(part.channel) for part in parts], counts, words)
 
-    def labels(self) -> dict[str, list[Episode]]:
+    def _listed_events(self) -> list[tuple[str, Episode]]:
+        """Each with its detector's name, or with none if it is about them all."""
         listed = [
             pair for source in self.sources if source.events and self._is_list(source) for pair in source.events.read()
         ]
+        for channel in (channel for record in self.records for channel in record.channels):
+            if channel.name.endswith(VERDICT_SUFFIX) and channel not in self._used:
+                whose = channel.name.removesuffix(VERDICT_SUFFIX).lstrip("'")
+                listed += [(whose, episode) for episode in read_verdicts(self._use(channel))]
         for unknown in sorted({detector for detector, _ in listed} - {"", *self.site.detectors}):
             hint = suggest(unknown, self.site.detectors)
             self.notes.append(Note(f"left out the events of {unknown!r}, which is no detector; {hint}", warning=True))
-        labels = {}
+        return listed
+
+    def labels(self) -> dict[str, list[Episode]]:
+        listed, labels = self._listed_events(), {}
         for name, detector in self.site.detectors.items():
             channels = find_column(self.sources, detector.labels, Tag()) if detector.labels else []
             episodes = [episode for channel in channels for episode in read_labels(self._use(channel))]

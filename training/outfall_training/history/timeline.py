@@ -33,7 +33,7 @@ class Timeline:
     conventions: Conventions
     date: list[int]  # one column, or year, month and day, perhaps with hour and minute
     clock: int | None = None
-    zone: int | None = None
+    zone: int | None = None  # or AM and PM
 
     @property
     def columns(self) -> list[int]:
@@ -136,8 +136,8 @@ class Timeline:
         if len(garbled) > max(3, len(unread) // 20) or (len(rows) and unread.all()):
             row = (garbled if len(garbled) else rows)[0]
             raise OutfallError(
-                f"{self.where}: {max(len(garbled), 1):,} times cannot be read, such as {self.text[row]!r} in row "
-                f"{self.sheet.first_row + row}; check date_order, or write them like 2026-03-02 08:30"
+                f"{self.where}: {counted(len(garbled) or 1, 'time')} cannot be read, such as {self.text[row]!r} "
+                f"in row {self.sheet.first_row + row}; check date_order, or write them like 2026-03-02 08:30"
             )
         if len(rows):
             self._note(rows.to_numpy(), "with no readable time")
@@ -186,7 +186,9 @@ def _mostly(sheet: Sheet, column: int, fits: Callable[[str], object]) -> bool:
 
 
 def _names_offsets(sheet: Sheet, column: int) -> bool:
-    return any(re.fullmatch(r"Z|UTC|[A-Z]{2,4}[TZ]|(UTC|GMT)?[+-][\d:]+", cell) for cell in sheet.samples[column])
+    return any(
+        re.fullmatch(r"[AaPp][Mm]|Z|UTC|[A-Z]{2,4}[TZ]|(UTC|GMT)?[+-][\d:]+", cell) for cell in sheet.samples[column]
+    )
 
 
 def _add(serials: pl.Series, clock: pl.Series) -> pl.Series:

@@ -15,7 +15,7 @@ import polars as pl
 from python_calamine import CalamineError, CalamineWorkbook
 
 from outfall.errors import OutfallError
-from outfall_training.tables.header import Header, Heading, Rows, find_header, fold, runs_sideways, tidy_cell
+from outfall_training.tables.header import NUMBER, Header, Heading, Rows, find_header, fold, runs_sideways, tidy_cell
 from outfall_training.tables.sheet import Sheet, counted
 from outfall_training.tables.units import split_unit
 
@@ -64,7 +64,9 @@ def _read_workbook(path: Path, data: bytes) -> Iterator[Sheet]:
             rows = page.to_python(skip_empty_area=False, preserve_errors=True)
             yield from _from_rows(path, name, [list(map(_cell_text, row)) for row in rows], ".")
     except CalamineError as error:
-        raise OutfallError(f"{path} cannot be read as a workbook ({error}); save it again as XLSX or CSV") from None
+        raise OutfallError(
+            f"{path} cannot be read as a workbook ({error}); save its table alone, as XLSX or CSV"
+        ) from None
 
 
 def _cell_text(cell: object) -> str:
@@ -159,7 +161,7 @@ def _top(rows: Rows) -> Rows:
 
 def _repeated_headers(columns: list[pl.Series], header: Header) -> list[int]:
     name = header.headings[header.key].text if header.key < len(header.headings) else ""
-    rows = columns[header.key].str.contains(name, literal=True).arg_true() if name else []
+    rows = columns[header.key].str.contains(name, literal=True).arg_true().to_list() if name else []
     return [row for row in rows if tidy_cell(columns[header.key][row]) == name]
 
 
@@ -186,7 +188,8 @@ def _part(whole: Sheet, headings: list[Heading], start: int, stop: int) -> Sheet
     surplus = (column.str.strip_chars(' \t"\0') != "" for column in columns[len(headings) :])
     if len(overlong := pl.select(pl.any_horizontal(surplus)).to_series().arg_true()):
         problem = f"more cells than the header, first in row {sheet.first_row + overlong[0]}"
-        if len(overlong) > max(1, (stop - start) // 100):
+        rows = zip(*(column.gather(overlong.head(1000)).fill_null("") for column in columns), strict=True)
+        if len(overlong) > (stop - start) // 100 and sum(any(map(NUMBER.fullmatch, row)) for row in rows) > 1:
             raise OutfallError(
                 f"{sheet}: {len(overlong):,} rows have {problem}; name every column, and quote cells that hold "
                 "the separator, such as numbers with a decimal comma"

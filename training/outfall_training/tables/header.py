@@ -19,7 +19,7 @@ DATE = re.compile(
     re.IGNORECASE,
 )
 NUMBER = re.compile(r"[<>≤≥]?=? ?[-+−]?[.,]?\d[\d.,' ]*(?:e[-+]?\d+)?", re.IGNORECASE)
-_ANNOTATION = re.compile(r"avg|smp|tot|min|max|\d+[sdn]", re.IGNORECASE)  # loggers' rows of statistics and types
+_COLUMN_TYPE = re.compile(r"\d+[sdn]")  # under the header of a USGS table
 _UNITS_CAPTION = re.compile(r"\W*(units?|uom|einheit|eenheid|unité|unidad)\W*", re.IGNORECASE)
 
 
@@ -56,18 +56,12 @@ def find_header(top: Rows) -> Header | None:
     rows = [row + [""] * (width - len(row)) for row in top]
     key, is_data = _find_data(rows)
     used = {column for row, data in zip(rows, is_data, strict=True) if data for column in range(width) if row[column]}
-    last_data = max((number for number, data in enumerate(is_data) if data), default=len(rows))
-    filled = [0 if is_data[n] else sum(map(bool, rows[n])) for n in range(last_data)]
-    if not any(filled):
+    data = [n for n in range(len(rows)) if is_data[n]]
+    if (fullest := _fullest_heading_row(rows, data, key, len(used) or width)) is None:
         return None
-    fullest = next(n for n, count in enumerate(filled) if count >= min(max(filled), len(used) or width))
-    if rows[fullest][key]:  # it may head a later export, joined to one with fewer columns
-        fullest = next(
-            n for n, row in enumerate(rows) if (row[key] == rows[fullest][key] and filled[n] > 1) or n == fullest
-        )
-    end = next((n for n in range(fullest, len(rows)) if is_data[n]), fullest + 1)
-    start = max((n + 1 for n in range(fullest) if is_data[n]), default=0)
-    main = max(range(start, end), key=lambda n: (*_merit(rows[n], key), n))
+    end = next((n for n in data if n > fullest), fullest + 1)
+    start = max((n + 1 for n in data if n < fullest), default=0)
+    main = max(range(start, end), key=lambda n: (*_merit(rows[n], key, max(used, default=width) + 1), n))
     headings = _headings(rows[start:main], rows[main], rows[main + 1 : end], key)
     return Header(headings[: max(len(row) for row in top[main:end])], end, key)
 
@@ -94,18 +88,28 @@ def _find_data(rows: Rows) -> tuple[int, list[bool]]:
     return max(range(len(dated)), key=lambda column: sum(bool(row[column]) for row in rows[first + 1 :])), is_data
 
 
-def _merit(row: list[str], key: int) -> tuple[int, ...]:
+def _fullest_heading_row(rows: Rows, data: list[int], key: int, enough: int) -> int | None:
+    """A row of the header. Titles are shorter, and export details that hold a date may stand above it."""
+    values = [n for n in data if any(map(NUMBER.fullmatch, rows[n]))]
+    bound = values[1] if values[1:] else max(data, default=len(rows))
+    filled = {n: sum(map(bool, rows[n])) for n in range(bound) if n not in data and any(rows[n])}
+    if not filled:
+        return None
+    fullest = next(n for n, count in filled.items() if count >= min(max(filled.values()), enough))
+    is_means = any(map(NUMBER.fullmatch, rows[fullest]))
+    is_repeat = any(rows[n][key] == rows[fullest][key] != "" for n in range(fullest))
+    if values and values[0] < fullest and (is_means or is_repeat):
+        return max((n for n in filled if n < values[0]), default=fullest)
+    return fullest
+
+
+def _merit(row: list[str], key: int, width: int) -> tuple[int, ...]:
     """How much a row looks like the one with the columns' names."""
-    cells = [cell for column, cell in enumerate(row) if cell and column != key]
-    names = [cell for cell in cells if not (is_unit(cell) or _ANNOTATION.fullmatch(cell) or NUMBER.fullmatch(cell))]
+    cells = [cell for column, cell in enumerate(row[:width]) if cell and column != key]
+    names = [cell for cell in cells if not (is_unit(cell) or _COLUMN_TYPE.fullmatch(cell) or NUMBER.fullmatch(cell))]
     is_comment = row[0].startswith("#") and not row[0][1:2].isupper() and len(row[0]) > 1
-    return (
-        len(cells) > 0,
-        not _UNITS_CAPTION.fullmatch(row[key]),
-        not is_comment,
-        len(list(groupby(names))),
-        bool(row[key]),
-    )
+    is_units = _UNITS_CAPTION.fullmatch(row[key])
+    return len(cells) > 0, not is_units, not is_comment, len(list(groupby(names))), bool(row[key])
 
 
 def _headings(above: Rows, main: list[str], below: Rows, key: int) -> list[Heading]:

@@ -84,9 +84,7 @@ def _interpret(cells: pl.Series, mark: str | None, where: str) -> pl.DataFrame:
     parts = _take_apart(cells)
     digits, suffix, word = pl.col("digits"), pl.col("suffix"), pl.col("word")
     units = [text for text in parts["suffix"].drop_nulls().unique().sort() if text not in _QUALIFIERS and is_unit(text)]
-    if len(units) > 1:
-        raise OutfallError(f"{where} holds numbers in {units[0]} and in {units[1]}; export it in one unit")
-    is_number = suffix.is_in(_QUALIFIERS + units)
+    is_number = suffix.is_in(_QUALIFIERS + (units if len(units) == 1 else []))  # 900 W and 1.2 kW do not compare
     both_ways = digits.str.contains(_BOTH_WAYS) & pl.col("exponent").is_null()
     if mark is None and len(unsure := parts.filter(both_ways & is_number)):
         raise OutfallError(
