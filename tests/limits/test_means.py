@@ -35,7 +35,7 @@ def test_a_bad_day_warns_and_alarms_before_it_ends_and_the_next_ends_it():
     bench = Bench(make_site("15min", of="nh4", max=10, over="day"))
     alerts = bench.run(288, nh4=runs(5, 96, 12, 96, 5, 96))
     assert story(alerts) == ["warning", "alarm", "ended"]
-    assert [alert.time[8:16] for alert in alerts] == ["02T06:00", "02T11:15", "03T01:15"]
+    assert [alert.time[8:16] for alert in alerts] == ["02T06:00", "02T17:15", "03T01:00"]
     assert alerts[1].evidence["mean_so_far"] == 12
 
 
@@ -71,7 +71,8 @@ def test_a_predicted_month_alarms_weeks_ahead_but_not_for_one_bad_day():
     assert bench.run(59 * 24, predicted=runs(80, 28 * 24, 200, 24, 80, 30 * 24)) == []
     alerts = bench.run(15 * 24, predicted=170)
     assert story(alerts) == ["warning", "alarm"]
-    assert alerts[1].time < "2026-04-11"
+    assert [alert.time[:10] for alert in alerts] == ["2026-04-03", "2026-04-15"]
+    assert "so far, the prediction gives 170 mg/L" in alerts[0].message
     assert "The mean of cod for April 2026 is expected" in alerts[1].message
 
 

@@ -66,7 +66,7 @@ def test_one_high_result_in_a_good_month_raises_nothing():
 
 def test_a_bad_month_warns_then_alarms_and_a_correction_ends_it():
     bench = Bench(make_site(of="cod", max=125, over="month"))
-    assert story(bench.run(24 * 37, labs=daily([80] * 31 + [126, 126, 126, 1260]))) == ["warning", "alarm"]
+    assert story(bench.run(24 * 37, labs=daily([80] * 31 + [126, 126, 126, 2260]))) == ["warning", "alarm"]
     assert story(bench.result("2026-04-04T09:00", 100)) == ["ended"]
 
 

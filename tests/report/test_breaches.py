@@ -21,7 +21,9 @@ def test_lab_breaches_are_caught_or_missed_and_alerts_true_false_or_unchecked(tm
     assert section.figures.items() >= (expected | {"unchecked_alarms": 1}).items()
     assert [row[-1] for row in section.parts[-1].rows] == ["1.2 d", "missed"]
     write_report(tmp_path / "report.html", "Works", [section])
-    assert "The prediction warned of 1 of them" in (tmp_path / "report.html").read_text("utf-8")
+    assert "The prediction warned of 1, with a median lead time of 1.2 d" in (tmp_path / "report.html").read_text(
+        "utf-8"
+    )
 
 
 def test_predictions_for_the_samples_alone_will_do():
@@ -34,12 +36,7 @@ def test_predictions_for_the_samples_alone_will_do():
 def test_a_forecast_gets_no_credit_for_following_the_probe():
     nh4, value = runs(1, 10, 20, 5, 1, 10, 20, 5, 1, 5), runs(1, 8, 20, 5, 1, 12, 20, 5, 1, 5)
     figures = review(make_site(of="nh4_soon", max=10), value, nh4=nh4).figures
-    assert (figures["breaches"], figures["caught"], figures["median_lead_s"], figures["false_alarms"]) == (
-        2,
-        1,
-        7200,
-        0,
-    )
+    assert [figures[key] for key in ("breaches", "caught", "median_lead_s", "false_alarms")] == [2, 1, 7200, 0]
 
 
 @pytest.mark.parametrize("of", ["nh4_soon", "cod_now"])
@@ -58,3 +55,10 @@ def test_missing_most_breaches_is_a_warning():
 
 def test_with_nothing_measured_it_says_so():
     assert "Nothing was measured" in review(make_site(of="cod_now", max=125), runs(50, 10)).parts[0].text
+
+
+def test_an_alert_that_is_always_up_earns_little_lead_time_and_a_warning():
+    section = review(make_site(of="cod_now", max=125), runs(200, 140), RESULTS)
+    assert [row[-1] for row in section.parts[-1].rows] == ["1.4 d", "3 d"]
+    assert section.figures["share_needless"] == 1
+    assert section.parts[1].warning

@@ -74,7 +74,7 @@ def test_thinning_keeps_lone_peaks(thin):
     y[peaks] = 30 * (-1) ** np.arange(len(peaks))
     kept = thin(np.arange(200_000.0), y)
     assert set(peaks) <= set(kept)
-    assert len(kept) < 3000
+    assert len(kept) < 6000
 
 
 def test_thinning_keeps_a_gap():

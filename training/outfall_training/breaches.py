@@ -17,7 +17,8 @@ from outfall_training.backtest import Backtest
 from outfall_training.compliance import Breach, Measured, breaches_in, measure
 from outfall_training.report.parts import Chart, Note, Section, Table, Trace
 
-_LISTED = 25
+_LISTED = 12
+_TOO_OFTEN = 0.25
 
 Series = tuple[Floats, Floats, Floats]  # value, low and high
 
@@ -54,12 +55,12 @@ def _review(permit: Permit, name: str, signals: Signals, series: Series | None, 
     if series:
         course, levels = _foresee(permit, signals, series, flows)
         alerts, alarms = _stretches(times, levels[start:] > 0), _stretches(times, levels[start:] == Level.ALARM)
-        leads = [_lead(permit, breach, alerts) for breach in breaches]
+        leads = [_lead(permit, measured, breach, alerts) for breach in breaches]
         caught = [lead / SECOND for lead in leads if lead is not None]
         figures |= {"caught": len(caught), "median_lead_s": statistics.median(caught) if caught else None}
-        figures |= {"caught_by_alarm": sum(_lead(permit, breach, alarms) is not None for breach in breaches)}
+        figures |= {"caught_by_alarm": sum(_lead(permit, measured, breach, alarms) is not None for breach in breaches)}
         figures |= _outcomes("warnings", permit, measured, alerts) | _outcomes("alarms", permit, measured, alarms)
-        figures |= {"share_of_time_alerting": float(np.mean(levels[start:] > 0))}
+        figures |= {"share_needless": _share_needless(permit, measured, alerts)}
         value, low, high = course[:, start:]
         traces.insert(0, Trace("Predicted, with its 90% interval", times + permit.horizon, value, "line", low, high))
         spans = {"Warning from the prediction": alerts.tolist(), "Alarm from the prediction": alarms.tolist()}
@@ -86,13 +87,25 @@ def _stretches(times: Ints, holds: Bools) -> Ints:
     return np.column_stack((times[edges[:, 0]], times[edges[:, 1] - 1]))
 
 
-def _lead(permit: Permit, breach: Breach, alerts: Ints) -> int | None:
-    """How long before the breach was known an alert had begun that was still up for it."""
-    # An alert that is left over from the window before does not count.
+def _lead(permit: Permit, measured: Measured, breach: Breach, alerts: Ints) -> int | None:
+    """How long before the breach was known an alert had begun that was still up for it.
+
+    An alert earns nothing for the time in which it was about an earlier reading, sample or window.
+    """
     since = (breach.start + breach.end) // 2 if permit.limit.over else breach.start - permit.horizon
     until = min(breach.end + permit.on_steps * permit.site.step, breach.known - 1)
     first = np.searchsorted(alerts[:, 1], since)
-    return breach.known - int(alerts[first, 0]) if first < len(alerts) and alerts[first, 0] <= until else None
+    if first == len(alerts) or alerts[first, 0] > until:
+        return None
+    earlier = measured.end[: np.searchsorted(measured.start, breach.start)][-1:] - permit.horizon
+    return breach.known - int(max([alerts[first, 0], *earlier]))
+
+
+def _share_needless(permit: Permit, measured: Measured, alerts: Ints) -> float | None:
+    """Of the measurements that were inside the limit, those for which an alert was up."""
+    moments = measured.end[~measured.passed] - permit.horizon
+    is_up = np.searchsorted(alerts[:, 0], moments, "right") > np.searchsorted(alerts[:, 1], moments)
+    return float(is_up.mean()) if len(moments) else None
 
 
 def _outcomes(kind: str, permit: Permit, measured: Measured, alerts: Ints) -> dict[str, int]:
@@ -108,21 +121,25 @@ def _summary(name: str, figures: dict[str, Any]) -> list[Note | Table]:
     breaches = figures["breaches"]
     if not figures["measurements"]:
         return [Note(f"Nothing was measured that the limit {name} could be checked against.")]
-    text = f"Measured breaches of the limit {name}: {breaches or 'none'}."
+    text = {0: "No breach was measured.", 1: "1 breach was measured."}.get(
+        breaches, f"{breaches} breaches were measured."
+    )
     if "caught" not in figures:
         return [Note(text)]
     if breaches:
-        text += f" The prediction warned of {figures['caught'] or 'none'} of them"
+        text += f" The prediction warned of {figures['caught'] or 'none'}"
         lead = figures["median_lead_s"]
-        text += f", a median of {roughly(lead * SECOND)} before they were known." if lead else "."
-    text += f" It was alerting {figures['share_of_time_alerting']:.1%} of the time."
+        text += f", with a median lead time of {roughly(lead * SECOND)}." if lead else "."
+    notes = [Note(text, warning=figures["caught"] < breaches / 2)]
+    if needless := figures["share_needless"]:
+        text = f"The prediction's alert was up for {needless:.1%} of the measurements that were inside the limit."
+        notes.append(Note(text, warning=needless > _TOO_OFTEN))
     rows: list[list[str | float | None]] = [
         [label, figures[caught], figures[kind], figures[f"false_{kind}"], figures[f"unchecked_{kind}"]]
         for label, kind, caught in (("Warning or alarm", "warnings", "caught"), ("Alarm", "alarms", "caught_by_alarm"))
     ]
     columns = ["Level", "Breaches caught", "Raised", "False", "Nothing measured meanwhile"]
-    missed_most = figures["caught"] < breaches / 2
-    return [Note(text, warning=missed_most), Table("Alerts from the prediction alone", columns, rows)]
+    return [*notes, Table("Alerts from the prediction alone", columns, rows)]
 
 
 def _bounds(permit: Permit) -> dict[str, float]:

@@ -21,6 +21,7 @@ from outfall_training.report.thinning import COLUMNS, column_starts, thin_dots, 
 _TRACES = "#1f6fb2", "#1d2733", "#2a9d8f", "#8a5fbf", "#8c6d31", "#7f8c99"
 _LEVELS = "#c62828", "#c77700", "#7f8c99"
 _SPANS = "#e9a820", "#c62828", "#7f8c99", "#2a9d8f"
+_LANE = 0.04  # of the plot's height
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",  # text stays text: small, searchable, and in any script
     "svg.hashsalt": "outfall",
@@ -46,12 +47,14 @@ def draw(chart: Chart) -> str:
         axes = figure.subplots()
         keys = _plot(axes, chart)
         _label(axes, chart)
+        if chart.spans:  # an empty title makes room for the lanes
+            axes.set_title(" ", fontsize=1, y=1 + _LANE * len(chart.spans), pad=0)
         if len(keys) > 1:
             labels, artists = zip(*keys, strict=True)
             columns = max(1, min(6, 140 // (max(map(len, labels)) + 8)))
             figure.legend(artists, labels, loc="outside upper left", ncols=columns, frameon=False, borderaxespad=0)
         svg = io.StringIO()
-        figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+        figure.savefig(svg, format="svg", dpi=150, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     return "<svg" + svg.getvalue().partition("<svg")[2]
 
 
@@ -69,12 +72,18 @@ def _plot(axes: Axes, chart: Chart) -> list[tuple[str, Artist]]:
             keys.append((trace.label, _series(axes, x, trace, colour)))
     for (label, level), colour in zip(chart.levels.items(), cycle(_LEVELS)):
         keys.append((label, axes.axhline(level, color=colour, linewidth=1, linestyle="--")))
-    for (label, spans), colour in zip(chart.spans.items(), cycle(_SPANS)):
+    for lane, ((label, spans), colour) in enumerate(zip(chart.spans.items(), cycle(_SPANS))):
         if spans:
-            stretches = _merge(np.array(sorted(spans)) / unit)
-            style: dict[str, Any] = {"color": colour, "alpha": 0.25, "linewidth": 0.8, "zorder": 0.6}
-            keys.append((label, axes.broken_barh(stretches, (0, 1), transform=axes.get_xaxis_transform(), **style)))
+            keys.append((label, _shade(axes, _merge(np.array(sorted(spans)) / unit), colour, lane)))
     return keys
+
+
+def _shade(axes: Axes, stretches: list[tuple[float, float]], colour: str, lane: int) -> Artist:
+    """A mark in a lane above the plot, and a tint behind it unless there are so many that it would hide the traces."""
+    style: dict[str, Any] = {"color": colour, "transform": axes.get_xaxis_transform(), "linewidth": 0.8}
+    if len(stretches) <= 40:
+        axes.broken_barh(stretches, (0, 1), alpha=0.13, zorder=0.6, **style)
+    return axes.broken_barh(stretches, (1.01 + _LANE * lane, 0.6 * _LANE), clip_on=False, **style)
 
 
 def _series(axes: Axes, x: Floats, trace: Trace, colour: str) -> Artist:
@@ -88,8 +97,9 @@ def _series(axes: Axes, x: Floats, trace: Trace, colour: str) -> Artist:
         axes.fill_between(x[starts], low, high, color=colour, alpha=0.18, linewidth=0)
     if trace.style == "dots":
         shown = thin_dots(x, y)
-        size = 4 if len(shown) < 300 else 2.2
-        return axes.plot(x[shown], y[shown], "o", color=colour, markersize=size, markeredgewidth=0, zorder=3)[0]
+        crowd = len(shown) > 400  # as shapes, each dot would take a hundred bytes
+        style: dict[str, Any] = {"markersize": 2.6 if crowd else 4.5, "markeredgewidth": 0, "rasterized": crowd}
+        return axes.plot(x[shown], y[shown], "o", color=colour, zorder=3, **style)[0]
     shown = thin_line(x, y)
     known = np.pad(~np.isnan(y[shown]), 1)
     alone = np.flatnonzero(known[1:-1] & ~known[:-2] & ~known[2:]).tolist()  # a line would not show these

@@ -5,7 +5,7 @@ import numpy as np
 from outfall.engine.blocks import Floats, Ints
 
 COLUMNS = 600  # about one for each pair of pixels
-_ROWS = 60
+_ROWS = 100
 
 
 def column_starts(x: Floats) -> Ints:
@@ -33,8 +33,8 @@ def thin_dots(x: Floats, y: Floats) -> Ints:
     if len(known) <= 2 * COLUMNS:
         return known
     x, y = x[known], y[known]
-    chosen = np.full((COLUMNS // 4 + 1, _ROWS + 1), y.argmax())
-    chosen[_cells(x, COLUMNS // 4), _cells(y, _ROWS)] = np.arange(len(y))
+    chosen = np.full((COLUMNS // 2 + 1, _ROWS + 1), y.argmax())
+    chosen[_cells(x, COLUMNS // 2), _cells(y, _ROWS)] = np.arange(len(y))
     return known[np.union1d(chosen, [y.argmin(), y.argmax()])]
 
 

@@ -56,25 +56,27 @@ def explain(permit: Permit, finding: Finding | None, level: int, drivers: list[D
 
 
 def _message(permit: Permit, finding: Finding, level: int) -> str:
-    subject, period = _subject(permit, finding), finding.period
+    subject, period, over = _subject(permit, finding), finding.period, permit.limit.over
     if math.isnan(finding.value):
         return f"{subject} cannot be checked against its limit now; an alert stays up until it can."
-    judged = finding.so_far if period.is_passed_by(finding.so_far) else finding.value
+    by_chance = finding.source == "prediction" and (level == Level.ALARM or not period.is_passed_by(finding.so_far))
+    judged = finding.so_far if over and not by_chance else finding.value
     upper = period.max - judged <= judged - period.min
-    bound = f"{'maximum' if upper else 'minimum'} of {_amount(period.max if upper else period.min, permit)}"
-    past, amount = f"{'above' if upper else 'below'} its {bound}", _amount(finding.value, permit)
-    if finding.source == "prediction":
+    bound = period.max if upper else period.min
+    limit = f"its {'maximum' if upper else 'minimum'} of {bound:.10g} {permit.unit}".strip()
+    past, amount = f"{'above' if upper else 'below'} {limit}", f"{_short(judged, bound)} {permit.unit}".strip()
+    if by_chance:
         outlook = "is expected to be" if finding.chance >= 0.5 else "may be"
-        when = f" in {roughly(permit.horizon)}" if permit.horizon and not permit.limit.over else ""
-        interval = f"{finding.low:.4g} to {finding.high:.4g}"
+        when = f" in {roughly(permit.horizon)}" if permit.horizon and not over else ""
+        interval = f"{_short(finding.low, bound)} to {_short(finding.high, bound)}"
         return f"{subject} {outlook} {past}{when}: predicted {amount} ({interval}), chance {finding.chance:.0%}."
     if not period.is_passed_by(judged):
-        return f"{subject} is {amount}, inside its {bound}" + (", but not yet clear of it." if level else ".")
-    if permit.limit.over and not finding.final:
+        return f"{subject} is {amount}, inside {limit}" + (", but not yet clear of it." if level else ".")
+    if over and (finding.source == "prediction" or not finding.final):
         outlook = "is expected to end" if level == Level.ALARM else "may end"
-        return f"{subject} {outlook} {past}: so far, the {finding.source} gives {_amount(finding.so_far, permit)}."
+        return f"{subject} {outlook} {past}: so far, the {finding.source} gives {amount}."
     sample = ""
-    if finding.sampled is not None and not permit.limit.over:
+    if finding.sampled is not None and not over:
         sample = f" in the sample of {to_datetime(finding.sampled, permit.site.zone):%Y-%m-%d %H:%M}"
     return f"{subject} is {past}: the {finding.source} measured {amount}{sample}."
 
@@ -89,8 +91,10 @@ def _subject(permit: Permit, finding: Finding) -> str:
     return f"The {mean} of {permit.tag} for {window[limit.over]}"
 
 
-def _amount(value: float, permit: Permit) -> str:
-    return f"{float(f'{value:.5g}'):.10g} {permit.unit}".strip()
+def _short(value: float, bound: float) -> str:
+    """Three digits or the whole number, and more if it would then look the same as the bound."""
+    roundings = (float(f"{value:.{digits}g}") for digits in range(max(3, len(f"{abs(value):.0f}")), 10))
+    return f"{next((one for one in roundings if (one - bound) * (value - bound) > 0), value):.10g}"
 
 
 def _rounded(number: float) -> float | None:

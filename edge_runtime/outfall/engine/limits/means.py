@@ -8,9 +8,11 @@ from msgspec import Struct
 
 from outfall.engine.blocks import Floats
 from outfall.engine.delays import hold, streak
-from outfall.engine.limits.permit import Period
+from outfall.engine.limits.permit import Period, Permit
+from outfall.times import DAY, HOUR
 
 UNKNOWN_FLOW = 1e-9  # as a weight: nothing beside a known flow, and a plain mean without one
+_LASTING = 0.1  # the share of a prediction's error variance that no averaging removes
 
 Number = TypeVar("Number", float, Floats)
 
@@ -54,19 +56,25 @@ def accumulate(sums: Sums, period: Period, series: Floats, weights: Floats | flo
 def project(so_far: Number, share: Number, previous: float, period: Period) -> Number:
     """Where a mean will end, when `share` of its window has been seen.
 
-    The rest is taken to lie between the mean so far and the last window's, and nearer the former as the window goes on.
-    A past breach is not held against this window, so the projection passes a bound only if the mean so far does.
+    The rest is taken to be like the last window, but inside the limit. So the projection passes a bound only if the
+    mean so far does.
     """
     if math.isnan(previous):
         return so_far
-    return so_far + (1 - share) ** 2 * (min(max(previous, period.min), period.max) - so_far)
+    return so_far + (1 - share) * (min(max(previous, period.min), period.max) - so_far)
 
 
-def is_telling(so_far: Number, share: Number, previous: float, period: Period) -> Any:
-    """Whether a projection may raise an alert, as a bool or bools.
-
-    With no window before it, that takes a fair share of this one, or so much that the rest cannot undo it.
-    """
-    if not math.isnan(previous):
-        return share >= 0
+def is_telling(so_far: Number, share: Number, period: Period) -> Any:
+    """Whether enough of a window has been seen to raise an alert, or so much that the rest cannot undo it."""
     return (share >= period.telling) | (so_far * share > (period.max if period.max > 0 else math.inf))
+
+
+def narrowing(permit: Permit) -> float:
+    """The error of a window's predicted mean, as a share of one step's.
+
+    Part of the error is a bias that lasts. The rest changes with each lab result, or within a few horizons.
+    """
+    tag = permit.site.tags[permit.tag]
+    lasts = max(tag.lab_every or 0, DAY) if tag.is_lab else 3 * HOUR
+    errors = permit.longest_window / max(lasts, 2 * permit.horizon, permit.site.step)
+    return math.sqrt(_LASTING + (1 - _LASTING) / max(errors, 1))

@@ -95,9 +95,9 @@ class Samples:
         so_far = self._mean(record, samples)
         value = project(so_far, share, previous, period)
         finding = Finding("lab", period, value, so_far, final=share == 1, sampled=samples[-1])
-        if period.is_passed_by(value) and is_telling(so_far, share, previous, period):
-            return Level.ALARM, finding
-        return Level.WARNING if period.is_passed_by(so_far) and share >= period.telling else Level.CLEAR, finding
+        if not (period.is_passed_by(so_far) and is_telling(so_far, share, period)):
+            return Level.CLEAR, finding
+        return Level.ALARM if period.is_passed_by(value) else Level.WARNING, finding
 
     def _within(self, times: list[int], period: Period) -> list[int]:
         start, stop = (bisect_left(times, edge + self._half_sample) for edge in (period.start, period.end))

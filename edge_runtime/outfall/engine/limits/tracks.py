@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from outfall.engine.blocks import Bools, Estimates, Floats, Level, Signals
 from outfall.engine.delays import streak
 from outfall.engine.limits.findings import Finding, Verdict
-from outfall.engine.limits.means import UNKNOWN_FLOW, Flows, Sums, accumulate, is_telling, project
+from outfall.engine.limits.means import UNKNOWN_FLOW, Flows, Sums, accumulate, is_telling, narrowing, project
 from outfall.engine.limits.permit import Period, Permit
 
 _EXPECTED, _STILL_EXPECTED = 0.5, 0.35  # the chances between which an alarm holds
@@ -40,16 +40,13 @@ class Course(Struct, frozen=True):
     share: Floats | None = None  # of the window that has been seen
     telling: Bools | None = None
 
-    def passes(self) -> Bools:
-        passed: Bools = self.period.is_passed_by(self.series[0])
+    def is_past(self, values: Floats) -> Bools:
+        passed: Bools = self.period.is_passed_by(values)
         return passed if self.telling is None else passed & self.telling
 
-    def passes_so_far(self) -> Bools:
-        passed: Bools = self.period.is_passed_by(self.so_far)
-        return passed if self.share is None else passed & (self.share >= self.period.telling)
-
-    def is_clear(self, values: Floats) -> Bools:
-        return (values <= self.period.max - self.period.deadband) & (values >= self.period.min + self.period.deadband)
+    def is_clear(self) -> Bools:
+        period = self.period
+        return (self.so_far <= period.max - period.deadband) & (self.so_far >= period.min + period.deadband)
 
     def chance(self) -> Floats:
         """On each side of the value, a logistic curve: its tails are heavier than normal, as those of errors are."""
@@ -77,9 +74,8 @@ class Track:
             means, seen = accumulate(sums, period, series[:, rows], 1.0 if weights is None else weights[rows])
             left = permit.steps_left(first + rows.start, period, self._ahead)
             share = seen / np.maximum(seen + np.arange(left, left - len(seen), -1), 1)
-            window = means[0], share, sums.previous, period
-            projected = means + (project(*window) - means[0])
-            courses.append(Course(rows, period, projected, means[0], share, is_telling(*window)))
+            projected = means + (project(means[0], share, sums.previous, period) - means[0])
+            courses.append(Course(rows, period, projected, means[0], share, is_telling(means[0], share, period)))
         return courses
 
     def _switch(self, switch: Switch, raising: Bools, clearing: Callable[[], Bools]) -> Bools | None:
@@ -107,28 +103,26 @@ class Probe(Track):
         return self._courses(sums, signals.first, values[None], flows)
 
     def advance(self, state: TrackState, signals: Signals, flows: Flows | None) -> Verdict | None:
+        def clearing() -> Bools:
+            return _seen(signals.values[:, self._column], flows) & np.hstack([one.is_clear() for one in courses])
+
         courses, was_up, warning = self.courses(state.sums, signals, flows), state.alarm.up, None
-        seen = partial(_seen, signals.values[:, self._column], flows)
-        alarm = self._switch(
-            state.alarm,
-            _each(courses, Course.passes),
-            lambda: _each(courses, lambda course: course.is_clear(course.series[0])) & seen(),
-        )
+        alarm = self._switch(state.alarm, _each(courses, lambda one: one.is_past(one.series[0])), clearing)
         if self._permit.limit.over:
-            warning = self._switch(
-                state.warning,
-                _each(courses, Course.passes_so_far),
-                lambda: _each(courses, lambda course: course.is_clear(course.so_far)) & seen(),
-            )
+            warning = self._switch(state.warning, _each(courses, lambda one: one.is_past(one.so_far)), clearing)
         return _verdict(warning, alarm, was_up, lambda row: _finding(courses, row, source="probe"))
 
 
 class Forecast(Track):
     def __init__(self, permit: Permit) -> None:
         super().__init__(permit, permit.on_steps, permit.horizon)
+        self._narrowing = narrowing(permit)
 
     def courses(self, sums: Sums, first: int, estimates: Estimates, flows: Flows | None) -> list[Course]:
-        return self._courses(sums, first, np.array((estimates.value, estimates.low, estimates.high), float), flows)
+        series = np.array((estimates.value, estimates.low, estimates.high), float)
+        if self._narrowing < 1:
+            series = series[0] + self._narrowing * (series - series[0])
+        return self._courses(sums, first, series, flows)
 
     def advance(
         self, state: TrackState, first: int, estimates: Estimates, flows: Flows | None
@@ -137,12 +131,14 @@ class Forecast(Track):
             return _finding(courses, row, source="prediction", chance=float(chance[row]))
 
         courses = self.courses(state.sums, first, estimates, flows)
-        told = chance = _each(courses, Course.chance)
+        chance, likely = _each(courses, Course.chance), self._permit.limit.warn_at
+        warns, alarms = chance > likely, chance > _EXPECTED
         if self._permit.limit.over:
-            told = chance * _each(courses, lambda course: course.telling)
-        was_up, likely, seen = state.alarm.up, self._permit.limit.warn_at, partial(_seen, estimates.value, flows)
-        warning = self._switch(state.warning, told > likely, lambda: (chance < likely / 2) & seen())
-        alarm = self._switch(state.alarm, told > _EXPECTED, lambda: (chance < _STILL_EXPECTED) & seen())
+            telling = _each(courses, lambda one: one.telling)
+            warns, alarms = warns & telling | _each(courses, lambda one: one.is_past(one.so_far)), alarms & telling
+        was_up, seen = state.alarm.up, partial(_seen, estimates.value, flows)
+        warning = self._switch(state.warning, warns, lambda: (chance < likely / 2) & ~warns & seen())
+        alarm = self._switch(state.alarm, alarms, lambda: (chance < _STILL_EXPECTED) & seen())
         return chance, _verdict(warning, alarm, was_up, finding)
 
 
