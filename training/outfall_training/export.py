@@ -31,13 +31,14 @@ class GraphBuilder:
 
     def learner(self, learner: Any, features: str) -> str:
         """A fitted regressor's answers, as one column."""
+        _round_thresholds_down(learner)
         example = np.zeros((1, learner.n_features_in_), np.float32)
         model = to_onnx(learner, example, name="learner", target_opset=OPSETS)
         graph = onnx.compose.add_prefix(model, f"l{len(self._nodes)}_").graph
         self._nodes.append(helper.make_node("Identity", [features], [graph.input[0].name]))
         self._nodes += graph.node
         self._constants += graph.initializer
-        return graph.output[0].name
+        return str(graph.output[0].name)
 
     def build(self, **outputs: str) -> bytes:
         nodes = self._nodes + [helper.make_node("Identity", [value], [name]) for name, value in outputs.items()]
@@ -57,7 +58,7 @@ class GraphBuilder:
 
 
 def check_parity(what: str, exported: Floats, fitted: Floats, spread: float) -> float:
-    """Fails unless the graph's answers are the learners' own. Returns the largest difference, as a share of `spread`."""
+    """Fails unless the graph's answers are the learners' own. Returns the largest difference, in spreads."""
     worst = float(np.max(np.abs(exported - fitted))) / spread
     if not worst <= _TOLERANCE:
         raise OutfallError(
@@ -65,6 +66,14 @@ def check_parity(what: str, exported: Floats, fitted: Floats, spread: float) -> 
             "not written. Upgrade skl2onnx and onnxruntime, and train again"
         )
     return worst
+
+
+def _round_thresholds_down(learner: Any) -> None:
+    """To 32 bits, which changes no answer. skl2onnx does it for other trees, but rounds boosted ones to the nearest."""
+    for (tree,) in getattr(learner, "_predictors", ()):
+        exact = tree.nodes["num_threshold"]
+        nearest = exact.astype(np.float32)
+        exact[:] = np.where(nearest > exact, np.nextafter(nearest, -np.inf), nearest)
 
 
 def _table(name: str, width: int | None) -> onnx.ValueInfoProto:

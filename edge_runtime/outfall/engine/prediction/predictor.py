@@ -1,33 +1,125 @@
 """One prediction, step by step."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 from msgspec import Struct
 
-from outfall.engine.blocks import Condition, Estimates, Signals
+from outfall.engine.blocks import Condition, Driver, Estimates, Fault, Floats, Signals
 from outfall.engine.graphs import Graph
-from outfall.engine.prediction.spec import PredictorSpec
+from outfall.engine.prediction.alerts import AlertState, ModelAlerts
+from outfall.engine.prediction.blending import NORMAL_MARGIN, Blend
+from outfall.engine.prediction.from_analyser import AnalyserState
+from outfall.engine.prediction.from_labs import LabState
+from outfall.engine.prediction.inputs import Inputs, InputsState, Table, each_at_its_usual
+from outfall.engine.prediction.learning import Answer, learning_for
+from outfall.engine.prediction.spec import MEMBERS, SPREAD, TRUTH, VALUE, PredictorSpec
 from outfall.site import Site
 
+_LONGEST_MEMORY = 45_000
+_LEAST_WIDENING = 1.1  # whichever input is lost
+_NAMED = 4
 
-class State(Struct):
-    pass
+
+class PredictorState(Struct):
+    inputs: InputsState
+    learnt: LabState | AnalyserState
+    alerts: AlertState
+
+
+class Stretch(Struct, frozen=True):
+    """Rows between two lessons, and what had been learnt by then."""
+
+    rows: slice
+    answer: Answer
+    blend: Blend
 
 
 class Predictor:
-    memory = 0
-
     def __init__(self, site: Site, name: str, spec: PredictorSpec, graphs: Mapping[str, Graph]) -> None:
-        self._spec, self._graph = spec, graphs[spec.graph]
-        self._columns = np.array(site.columns(site.predictions[name].inputs))
-        self.state = State()
+        self._site, self._spec, self._graph = site, spec, graphs[spec.ensemble.graph]
+        self._members = len(spec.ensemble.members)
+        self._inputs = Inputs(site, name, spec.ensemble.inputs)
+        self._alerts = ModelAlerts(site, name, spec.ensemble.inputs)
+        self._learning = learning_for(site, name, spec)
+        self.memory = min(self._inputs.memory + self._learning.memory, _LONGEST_MEMORY)
+        self._state = PredictorState(self._inputs.fresh_state(), self._learning.state, AlertState())
+
+    @property
+    def state(self) -> PredictorState:
+        return self._state
+
+    @state.setter
+    def state(self, state: PredictorState) -> None:
+        self._state = state
+        self._learning.restore(state.learnt)
+
+    def record(self) -> Floats:
+        """The latest predictions whose truth is known."""
+        return self._learning.record()
 
     def advance(self, signals: Signals) -> tuple[Estimates, list[Condition]]:
-        spec = self._spec
-        inputs = (signals.values[:, self._columns] - spec.centre) / spec.scale
-        missing = np.isnan(inputs)
-        members = self._graph.run({"inputs": np.where(missing, 0, inputs).astype(np.float32)})[0]
-        value = np.where(missing.all(axis=1), np.nan, members[:, 0].astype(float))
-        low, high = value - spec.margin, value + spec.margin
-        return Estimates(value, low, high, missing.any(axis=1), lambda _: "inputs missing", lambda _: [], members), []
+        spec, state, learning = self._spec, self._state, self._learning
+        table = self._inputs.advance(state.inputs, signals)
+        outputs = self._graph.run({"inputs": table.cells})[0]
+        snapshots = np.empty((len(outputs), MEMBERS + self._members + outputs.shape[1]))
+        snapshots[:, TRUTH], snapshots[:, MEMBERS + self._members :] = np.nan, outputs
+        reach, stretches = np.empty(len(outputs)), []
+        lost = (table.gaps.variance(spec.reliance), table.gaps.blind(spec.reliance)) if table.gaps else None
+        for rows in learning.stretches(signals):
+            blend = learning.blend
+            members, spread = learning.answer(signals.times[rows], outputs[rows])
+            value = members @ blend.weights
+            if table.gaps and lost:
+                wider = np.sqrt(spread**2 + lost[0][rows] * (NORMAL_MARGIN / blend.margin) ** 2)
+                spread = np.maximum(wider, np.where(table.gaps.missing[rows].any(axis=1), _LEAST_WIDENING, 1) * spread)
+                value[lost[1][rows]] = members[lost[1][rows]] = np.nan
+            part = snapshots[rows]
+            part[:, VALUE] = np.maximum(value, 0) if spec.non_negative else value
+            part[:, SPREAD], part[:, MEMBERS : MEMBERS + self._members] = spread, members
+            reach[rows] = blend.margin * spread
+            learning.remember(signals, rows, part)
+            stretches.append(Stretch(rows, learning.answer, blend))
+        conditions = self._alerts.range(state.alerts, signals, table.outside)
+        conditions += self._alerts.error(state.alerts, [(one.rows, one.blend.misses) for one in stretches])
+        value = snapshots[:, VALUE].copy()
+        estimates = Estimates(
+            value,
+            *self._interval(value, reach),
+            table.gaps.missing.any(axis=1) & ~np.isnan(value) if table.gaps else np.zeros(len(value), bool),
+            partial(self._reason, signals, table, value),
+            partial(self._drivers, signals, table, stretches),
+            snapshots[:, MEMBERS : MEMBERS + self._members].astype(np.float32),
+        )
+        return estimates, conditions
+
+    def _interval(self, value: Floats, reach: Floats) -> tuple[Floats, Floats]:
+        if not self._spec.non_negative:
+            return value - reach, value + reach
+        root = np.sqrt(value)
+        return np.maximum(root - reach, 0) ** 2, (root + reach) ** 2
+
+    def _reason(self, signals: Signals, table: Table, value: Floats, row: int) -> str:
+        tags = self._spec.ensemble.inputs.tags
+        missing = [tags[index] for index in np.flatnonzero(table.gaps.missing[row])] if table.gaps else []
+        if not missing:
+            return ""
+        faults = (Fault(fault or Fault.WAITING) for fault in signals.faults[row, self._site.columns(missing[:_NAMED])])
+        listed = ", ".join(f"{tag} ({fault.label})" for tag, fault in zip(missing, faults, strict=False))
+        listed += f" and {len(missing) - _NAMED} more" if missing[_NAMED:] else ""
+        return f"too few inputs are left; missing: {listed}" if np.isnan(value[row]) else f"made without {listed}"
+
+    def _drivers(self, signals: Signals, table: Table, stretches: list[Stretch], row: int) -> list[Driver]:
+        """The largest effects first. An effect is how much the prediction owes to an input not being at its usual."""
+        ensemble = self._spec.ensemble
+        stretch = next(stretch for stretch in stretches if row < stretch.rows.stop)
+        variants = each_at_its_usual(ensemble.inputs, table.cells[row])
+        members, _ = stretch.answer(
+            np.full(len(variants), signals.times[row]), self._graph.run({"inputs": variants})[0]
+        )
+        actual, *others = (members @ stretch.blend.weights).tolist()
+        readings = signals.values[row, self._site.columns(ensemble.inputs.tags)].tolist()
+        drivers = map(Driver, ensemble.inputs.tags, readings, [actual - other for other in others])
+        known = (driver for driver in drivers if driver.effect and not np.isnan(driver.value))
+        return sorted(known, key=lambda driver: -abs(driver.effect))

@@ -1,0 +1,92 @@
+"""What the three methods share: the default one for lab results, the default one for an analyser, and the classic."""
+
+from typing import Protocol
+
+import numpy as np
+from msgspec import Struct
+
+from outfall.engine.blocks import Floats, Ints
+from outfall.engine.graphs import Graph
+from outfall.engine.prediction.spec import AnalyserSpec, Calendar, InputsSpec, LabSpec
+from outfall.site import Site
+from outfall.times import DAY, HOUR, WEEK
+from outfall_training.export import GraphBuilder
+from outfall_training.learners import spread_evenly
+from outfall_training.prediction.truths import Truths
+
+_RUNGS, _RUNG_RATIO = 4, 4
+_CHECKED_ROWS = 1000
+
+
+class Task(Struct, frozen=True):
+    site: Site
+    name: str
+    steps: int  # in the history
+    truths: Truths
+    inputs: InputsSpec  # with no moving averages and no calendar
+    non_negative: bool
+
+    @property
+    def target(self) -> str:
+        return self.site.predictions[self.name].target
+
+    @property
+    def horizon(self) -> int:
+        return self.site.steps_in(self.site.predictions[self.name].horizon)
+
+    @property
+    def interval(self) -> int:
+        """The usual time between truths."""
+        return int(np.median(np.diff(self.truths.time)))
+
+    def half_lives(self, longest: float | None = None) -> tuple[float, ...]:
+        """In steps. By default they span what water spends in a plant, as far as the history can show that."""
+        longest = max(min(longest or max(32 * HOUR / self.site.step, 6), self.steps / 25), 2)
+        ladder = (longest / _RUNG_RATIO**rung for rung in reversed(range(_RUNGS)))
+        return tuple(half_life for half_life in ladder if half_life >= 0.75)
+
+    def calendar(self, harmonics: int, weekdays: tuple[tuple[int, ...], ...]) -> Calendar:
+        """As much of it as the history has seen repeat."""
+        span = self.steps * self.site.step
+        harmonics = min(harmonics, DAY // self.site.step // 3) if span >= 4 * DAY else 0
+        return Calendar(harmonics, weekdays if span >= 2 * WEEK * len(weekdays) else ())
+
+    def fixed_learning(self, truths: Truths, members: int) -> LabSpec | AnalyserSpec:
+        """For members that the device leaves as they are."""
+        if self.site.tags[self.target].is_lab:
+            return LabSpec(self.interval, int(truths.time[-1]))
+        return AnalyserSpec(int(truths.time[-1]) // self.site.step, np.zeros(members), 1.0)
+
+
+class Fit(Struct, frozen=True):
+    graph: bytes
+    expected: Floats  # what scikit-learn says that the graph's first columns must be, at `checked_rows`
+    unit: float  # the spread of those
+    learning: LabSpec | AnalyserSpec
+    features: int = 0
+
+
+class Method(Protocol):
+    inputs: InputsSpec
+    weights: dict[str, float]  # by member
+    description: str
+    is_simple: bool  # for want of data, which the user should be told
+
+    def fit(self, cells: Floats, truths: Truths) -> Fit: ...
+
+
+def evaluate(builder: GraphBuilder, value: str, cells: Floats) -> Floats:
+    """A value of a graph under construction. Learners are fitted on exactly the numbers that they will be given."""
+    result: Floats = Graph(builder.build(outputs=value)).run({"inputs": cells})[0]
+    return result
+
+
+def constant_column(builder: GraphBuilder, value: float) -> str:
+    return builder.op(
+        "Add", builder.op("Mul", builder.op("Gather", "inputs", np.array([0]), axis=1), 0.0), float(value)
+    )
+
+
+def checked_rows(cells: Floats) -> Ints:
+    """The rows on which an export is compared with the fitted learners."""
+    return spread_evenly(len(cells), _CHECKED_ROWS)
