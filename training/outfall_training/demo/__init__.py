@@ -1,0 +1,1 @@
+"""`outfall demo`, and its simulated plant."""
