@@ -71,3 +71,9 @@ def test_with_no_model_it_uses_the_sensor_range_and_then_earlier_results():
     assert "outside its sensor_range of 0 to 1000" in bench.result("2026-02-10", -4)[0].message
     assert [story(bench.result(f"2026-02-1{day}", 40 + day)) for day in range(9)] == [["ended"]] + [[]] * 8
     assert story(bench.result("2026-02-20", 450)) == ["warning"]
+
+
+def test_an_old_extreme_is_not_queried_again_with_the_year_s_spreadsheet():
+    bench = bench_with()
+    sheet = [(0, bench.time("2026-02-28") - day * DAY, 450 if day == 200 else 40) for day in range(365, -1, -1)]
+    assert story(bench.run(1, labs=sheet) + bench.run(1, labs=sheet)) == ["warning"]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from limits.bench import Bench, make_site, runs, story
+from outfall.times import DAY
 
 COMPOSITE = {"cod": {"lab_delay": "1d", "composite": {"ends": "08:00"}}}
 
@@ -56,7 +57,7 @@ def test_a_pass_dated_in_the_future_does_not_end_real_breaches():
 def daily(values, first="2026-03-01T09:00"):
     """For a bench that starts on that day."""
     start = Bench(make_site()).time(first)
-    return [(24 * day + 33, start + day * 86_400_000, value) for day, value in enumerate(values)]
+    return [(24 * day + 33, start + day * DAY, value) for day, value in enumerate(values)]
 
 
 def test_one_high_result_in_a_good_month_raises_nothing():
@@ -98,3 +99,11 @@ def test_the_flow_may_be_a_result_too_and_may_come_later():
     site = make_site(tags={"flow": {"lab_delay": "1d"}}, of="cod", max=400, flow="flow", load={"factor": 0.001})
     [alert] = Bench(site).run(9, labs=[(0, "2026-02-28T09:00", 100), (5, "2026-02-28", 5000, "flow")])
     assert (alert.time, alert.evidence["value"]) == ("2026-03-01T06:00:00Z", 500)
+
+
+@pytest.mark.parametrize("over", [{}, {"over": "month"}])
+def test_years_of_results_entered_again_raise_nothing_again(over):
+    bench = Bench(make_site("1d", of="cod", max=125, **over), "2024-01-01")
+    sheet = [(day + 1, bench.time("2024-01-01T09:00") + day * DAY, 900 if day % 90 < 9 else 60) for day in range(700)]
+    assert story(bench.run(702, labs=sheet))[-1] == "ended"
+    assert bench.run(1, labs=[(0, sampled, value) for _, sampled, value in sheet]) == []

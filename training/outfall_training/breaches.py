@@ -78,7 +78,7 @@ def _foresee(permit: Permit, signals: Signals, series: Series, flows: Flows | No
     estimates = Estimates(*series, calm, lambda row: "", lambda row: [], np.empty((len(signals), 0)))
     _, verdict = forecast.advance(TrackState(), signals.first, estimates, flows)
     courses = forecast.courses(Sums(), signals.first, estimates, flows)
-    return np.hstack([course.series for course in courses]), verdict.levels if verdict else calm * 0
+    return np.hstack([course.outlook() for course in courses]), verdict.levels if verdict else calm * 0
 
 
 def _stretches(times: Ints, holds: Bools) -> Ints:

@@ -5,6 +5,7 @@ from msgspec import Struct
 
 from outfall.engine.blocks import Bools, Floats, Ints, Signals
 from outfall.engine.grid import step_of
+from outfall.engine.limits.courses import Window
 from outfall.engine.limits.means import Flows, Sums
 from outfall.engine.limits.permit import Permit
 from outfall.engine.limits.samples import Record, Samples
@@ -57,7 +58,7 @@ def _readings(permit: Permit, signals: Signals, flows: Flows | None) -> Floats:
     tables = [np.empty((0, 5))]
     for course in Probe(permit).courses(Sums(), signals, flows):
         period, times, values = course.period, signals.times[course.rows], course.so_far
-        if course.share is None:
+        if not isinstance(course, Window):
             tables.append(np.column_stack((times, times, times, values, period.is_passed_by(values))))
         elif course.share[-1] == 1:
             tables.append(

@@ -34,7 +34,7 @@ class Query(Struct, frozen=True):
 class Book(Struct):
     """What is known of one lab tag."""
 
-    results: dict[int, float] = {}  # by sampling time, in the order of arrival
+    results: dict[int, float] = {}  # by sampling time
     queries: tuple[Query, ...] = ()
     newest: int | None = None
     waiting_since: int = 0  # when the newest result was due; with none, when the watch began
@@ -101,6 +101,8 @@ class LabChecks:
 
     def _enter(self, book: Book, result: LabResult, now: int) -> bool:
         """Returns whether the result opens a query. The same value, entered again, confirms it."""
+        if len(book.results) >= _REMEMBERED and result.sampled < min(book.results):
+            return False  # too old to tell from a repeat
         earlier = book.results.pop(result.sampled, None)
         book.queries = tuple(query for query in book.queries if query.sampled != result.sampled)
         query = None if earlier == result.value else self._doubt(book, result, now)
@@ -110,7 +112,7 @@ class LabChecks:
             self._outlive(book, now)
         book.results[result.sampled] = result.value
         if len(book.results) > _REMEMBERED:
-            del book.results[next(iter(book.results))]
+            del book.results[min(book.results)]
         due = min(now, result.sampled + (self._site.tags[result.tag].lab_delay or 0))
         if book.newest is None or due >= book.waiting_since:
             book.newest, book.waiting_since = result.sampled, due

@@ -66,10 +66,11 @@ def _message(permit: Permit, finding: Finding, level: int) -> str:
     limit = f"its {'maximum' if upper else 'minimum'} of {bound:.10g} {permit.unit}".strip()
     past, amount = f"{'above' if upper else 'below'} {limit}", f"{_short(judged, bound)} {permit.unit}".strip()
     if by_chance:
-        outlook = "is expected to be" if finding.chance >= 0.5 else "may be"
+        chance = min(finding.chance, 0.99)  # no prediction is certain
+        outlook = "is expected to be" if chance >= 0.5 else "may be"
         when = f" in {roughly(permit.horizon)}" if permit.horizon and not over else ""
         interval = f"{_short(finding.low, bound)} to {_short(finding.high, bound)}"
-        return f"{subject} {outlook} {past}{when}: predicted {amount} ({interval}), chance {finding.chance:.0%}."
+        return f"{subject} {outlook} {past}{when}: predicted {amount} ({interval}), chance {chance:.0%}."
     if not period.is_passed_by(judged):
         return f"{subject} is {amount}, inside {limit}" + (", but not yet clear of it." if level else ".")
     if over and (finding.source == "prediction" or not finding.final):

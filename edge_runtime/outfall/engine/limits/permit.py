@@ -30,7 +30,8 @@ class Period(Struct, frozen=True):
 
     def is_passed_by(self, value: Any) -> Any:
         """For a number or an array."""
-        return (value < self.min - _ROUNDING * abs(self.min)) | (value > self.max + _ROUNDING * abs(self.max))
+        above = value > self.max + _ROUNDING * abs(self.max)
+        return above if self.min == -math.inf else above | (value < self.min - _ROUNDING * abs(self.min))
 
 
 class Permit:

@@ -35,12 +35,15 @@ class Results:
         self._has_meter = bool(permit.limit.flow and not permit.site.tags[permit.limit.flow].is_lab)
 
     def advance(self, state: ResultsState, signals: Signals, flows: Flows | None) -> Verdict | None:
-        if not (signals.labs or state.breaches or state.due or self._has_meter):
+        meter = flows.now if flows and self._has_meter else None
+        if not (signals.labs or state.breaches or state.due):
+            if meter is not None:
+                self._samples.add_flows(state.record, signals.first, meter)
             return None
         standing, news, start = {0: self._worst(state)}, np.zeros(len(signals), bool), 0
         for row, arrived in self._moments(state, signals):
-            if flows and self._has_meter:
-                self._samples.add_flows(state.record, signals.first + start, flows.now[start : row + 1])
+            if meter is not None:
+                self._samples.add_flows(state.record, signals.first + start, meter[start : row + 1])
             if row < len(signals):
                 news[row] = self._review(state, arrived, int(signals.times[row]))
                 standing[row], start = self._worst(state), row + 1

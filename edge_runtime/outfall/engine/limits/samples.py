@@ -15,7 +15,7 @@ from outfall.engine.limits.permit import Period, Permit
 from outfall.readings import LabResult
 from outfall.times import DAY, HOUR, MINUTE, to_datetime
 
-_KEPT = 100 * DAY  # how late a correction may come, and still find the rest of its month
+_KEPT = 400 * DAY  # so that the year's spreadsheet, entered again, raises nothing again
 _MOST_KEPT = 3000
 _SPACINGS = 15  # recent samples that show how often they are taken
 
@@ -61,9 +61,11 @@ class Samples:
             return [sampled for sampled in record.values if self._day(sampled) == day]
         if record.values.get(result.sampled) == result.value:
             return []
-        in_order = result.sampled > next(reversed(record.values), -math.inf)
+        last = next(reversed(record.values), result.sampled)
+        if result.sampled < min(last, result.known) - _KEPT:
+            return []
         record.values[result.sampled] = result.value
-        if not in_order:
+        if result.sampled < last:
             record.values = dict(sorted(record.values.items()))
         return [result.sampled]
 
@@ -75,8 +77,7 @@ class Samples:
 
     def forget(self, record: Record, newest: int) -> None:
         """By the newest sample's time and not the clock's, so that a jump of the clock loses nothing."""
-        most = _MOST_KEPT if self._permit.limit.over else _MOST_KEPT // 10
-        while (oldest := next(iter(record.values))) < newest - _KEPT or len(record.values) > most:
+        while (oldest := next(iter(record.values))) < newest - _KEPT or len(record.values) > _MOST_KEPT:
             del record.values[oldest]
 
     def is_past(self, record: Record, sampled: int) -> bool:

@@ -1,6 +1,5 @@
 """Holding a value that comes every step, from a probe or a prediction, against a limit."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,12 +9,12 @@ from msgspec import Struct, field
 
 from outfall.engine.blocks import Bools, Estimates, Floats, Level, Signals
 from outfall.engine.delays import streak
+from outfall.engine.limits.courses import Course, Window
 from outfall.engine.limits.findings import Finding, Verdict
-from outfall.engine.limits.means import UNKNOWN_FLOW, Flows, Sums, accumulate, is_telling, narrowing, project
-from outfall.engine.limits.permit import Period, Permit
+from outfall.engine.limits.means import UNKNOWN_FLOW, Flows, Sums, accumulate, narrowing
+from outfall.engine.limits.permit import Permit
 
 _EXPECTED, _STILL_EXPECTED = 0.5, 0.35  # the chances between which an alarm holds
-_STEEPNESS = math.log(19) / 2  # odds of 1 to 19 at the end of a 90% interval
 
 
 class Switch(Struct):
@@ -30,32 +29,6 @@ class TrackState(Struct):
     sums: Sums = field(default_factory=Sums)
 
 
-class Course(Struct, frozen=True):
-    """The quantity that a limit is set on, in the rows of one period."""
-
-    rows: slice
-    period: Period
-    series: Floats  # a row of values and, for a prediction, rows of lows and highs; of a window, where they will end
-    so_far: Floats
-    share: Floats | None = None  # of the window that has been seen
-    telling: Bools | None = None
-
-    def is_past(self, values: Floats) -> Bools:
-        passed: Bools = self.period.is_passed_by(values)
-        return passed if self.telling is None else passed & self.telling
-
-    def is_clear(self) -> Bools:
-        period = self.period
-        return (self.so_far <= period.max - period.deadband) & (self.so_far >= period.min + period.deadband)
-
-    def chance(self) -> Floats:
-        """On each side of the value, a logistic curve: its tails are heavier than normal, as those of errors are."""
-        value, low, high = self.series[0], self.series[1], self.series[2]
-        up, down, period = high - value, value - low, self.period
-        above = _chance(period.max - value, up, down) if period.max < math.inf else value * 0
-        return above + _chance(value - period.min, down, up) if period.min > -math.inf else above
-
-
 class Track:
     def __init__(self, permit: Permit, on_steps: int, ahead: int = 0) -> None:
         self._permit, self._on_steps, self._ahead = permit, on_steps, ahead
@@ -66,16 +39,14 @@ class Track:
             series = series * (flows.held * permit.limit.load.factor)
         elif flows:
             weights = np.where(np.isnan(flows.held), UNKNOWN_FLOW, flows.held)
-        pieces = permit.pieces(first, series.shape[1], self._ahead)
-        if not permit.limit.over:
-            return [Course(rows, period, series[:, rows], series[0, rows]) for rows, period in pieces]
-        courses = []
-        for rows, period in pieces:
-            means, seen = accumulate(sums, period, series[:, rows], 1.0 if weights is None else weights[rows])
-            left = permit.steps_left(first + rows.start, period, self._ahead)
-            share = seen / np.maximum(seen + np.arange(left, left - len(seen), -1), 1)
-            projected = means + (project(means[0], share, sums.previous, period) - means[0])
-            courses.append(Course(rows, period, projected, means[0], share, is_telling(means[0], share, period)))
+        courses: list[Course] = []
+        for rows, period in permit.pieces(first, series.shape[1], self._ahead):
+            if permit.limit.over:
+                means, seen = accumulate(sums, period, series[:, rows], 1.0 if weights is None else weights[rows])
+                left = permit.steps_left(first + rows.start, period, self._ahead)
+                courses.append(Window(rows, period, means, seen, left, sums.previous))
+            else:
+                courses.append(Course(rows, period, series[:, rows]))
         return courses
 
     def _switch(self, switch: Switch, raising: Bools, clearing: Callable[[], Bools]) -> Bools | None:
@@ -107,9 +78,12 @@ class Probe(Track):
             return _seen(signals.values[:, self._column], flows) & np.hstack([one.is_clear() for one in courses])
 
         courses, was_up, warning = self.courses(state.sums, signals, flows), state.alarm.up, None
-        alarm = self._switch(state.alarm, _each(courses, lambda one: one.is_past(one.series[0])), clearing)
+        passed = _each(courses, lambda one: one.is_past(one.so_far))
         if self._permit.limit.over:
-            warning = self._switch(state.warning, _each(courses, lambda one: one.is_past(one.so_far)), clearing)
+            warning = self._switch(state.warning, passed, clearing)
+            if np.count_nonzero(passed):
+                passed = _each(courses, lambda one: one.is_past(one.outlook()[0]))
+        alarm = self._switch(state.alarm, passed, clearing)
         return _verdict(warning, alarm, was_up, lambda row: _finding(courses, row, source="probe"))
 
 
@@ -134,19 +108,12 @@ class Forecast(Track):
         chance, likely = _each(courses, Course.chance), self._permit.limit.warn_at
         warns, alarms = chance > likely, chance > _EXPECTED
         if self._permit.limit.over:
-            telling = _each(courses, lambda one: one.telling)
-            warns, alarms = warns & telling | _each(courses, lambda one: one.is_past(one.so_far)), alarms & telling
+            alarms = _each(courses, lambda one: one.if_telling(chance[one.rows] > _EXPECTED))
+            warns = _each(courses, lambda one: one.if_telling(chance[one.rows] > likely) | one.is_past(one.so_far))
         was_up, seen = state.alarm.up, partial(_seen, estimates.value, flows)
         warning = self._switch(state.warning, warns, lambda: (chance < likely / 2) & ~warns & seen())
         alarm = self._switch(state.alarm, alarms, lambda: (chance < _STILL_EXPECTED) & seen())
         return chance, _verdict(warning, alarm, was_up, finding)
-
-
-def _chance(margin: Floats, towards: Floats, away: Floats) -> Floats:
-    """Of using up a margin, when the interval reaches so far towards the bound and away from it."""
-    reach = np.maximum(np.where(margin > 0, towards, away), 1e-12)
-    chance: Floats = 0.5 - 0.5 * np.tanh(_STEEPNESS * margin / reach)
-    return chance
 
 
 def _each(courses: list[Course], answer: Callable[[Course], Any]) -> Any:
@@ -160,11 +127,7 @@ def _seen(values: Floats, flows: Flows | None) -> Bools:
 
 def _finding(courses: list[Course], row: int, **facts: Any) -> Finding:
     course = next(course for course in courses if row < course.rows.stop)
-    row -= course.rows.start
-    facts |= dict(zip(("value", "low", "high"), course.series[:, row].tolist(), strict=False))
-    if course.share is not None:
-        facts |= {"so_far": float(course.so_far[row]), "final": bool(course.share[row] == 1)}
-    return Finding(period=course.period, **facts)
+    return Finding(period=course.period, **facts | course.facts(row - course.rows.start))
 
 
 def _verdict(

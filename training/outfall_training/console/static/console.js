@@ -39,6 +39,7 @@ function show({ plants, chosen, panels }) {
   document.title = [doubted[0]?.standing.toUpperCase(), up && `${up} active`, "Outfall"].filter(Boolean).join(" · ");
   fill(byId("doubts"), doubted.map(banner));
   fill(byId("plants"), plants.map((one, index) => tile(one, index, index === chosen)));
+  byId("count").textContent = alerts.length ? `Alarms: ${up} active, of ${alerts.length} listed` : "Alarms";
   fill(byId("alerts"), [
     ...alerts.slice(0, MOST_LISTED).map((alert) => alertRow(alert, plants.length > 1)),
     alerts.length > MOST_LISTED && element("p", "card", `And ${alerts.length - MOST_LISTED} more, of lower priority.`),
@@ -88,7 +89,7 @@ function alertRow(alert, namePlant) {
   const { plant, severity, state } = alert, zone = plant.timezone;
   const until = alert.shelved_until && ` until ${localTime(alert.shelved_until, zone)}`;
   const facts = Object.entries(alert.evidence).filter(([, value]) => value != null && value !== "");
-  const fact = ([name, value]) => element("div", "", ...term(name.replaceAll("_", " "), words(value, zone)));
+  const fact = ([name, value]) => element("div", "", ...term(name.replace(/_s$/, " (s)").replaceAll("_", " "), words(value, zone)));
   return element(
     "article",
     `alert card ${severity} ${isUp(alert) ? state : "quiet"} ${plant.is_live ? "" : "old"}`,

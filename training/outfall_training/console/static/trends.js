@@ -3,6 +3,7 @@
 import { element, fill, localTime, number } from "./text.js";
 
 const INK = "#202020", DIM = "#565656", GRID = "#dcdcdc", HEIGHT = 210;
+const DOTS = { Lab: { size: 9, fill: "#fff", stroke: INK }, Probe: { size: 4, fill: DIM, stroke: DIM } };
 const shown = new Map();
 
 export function showPanels(parent, panels, plant, chosen) {
@@ -40,7 +41,7 @@ function create(parent, panel, zone) {
       { stroke: INK, width: 1.5, points: { size: 3, fill: INK } },
       edge,
       edge,
-      { paths: () => null, points: { show: true, size: panel.dots === "Lab" ? 9 : 4, fill: "#fff", stroke: INK } },
+      { paths: () => null, points: { show: true, ...DOTS[panel.dots] } },
     ],
     bands: [{ series: [3, 2], fill: "rgba(0, 0, 0, 0.13)" }],
     hooks: { draw: [(chart) => drawLevels(chart, view.levels)] },
@@ -51,7 +52,7 @@ function create(parent, panel, zone) {
 
 function update(view, panel, plant) {
   const [value, low, high] = panel.reading;
-  const chances = Object.entries(panel.chances).map(([name, chance]) => `${name}: ${Math.round(100 * chance)}% chance`);
+  const chances = Object.entries(panel.chances).map(([name, chance]) => `${name}: ${percent(chance)} chance`);
   view.card.classList.toggle("old", panel.is_old || !plant.is_live);
   fill(view.summary, [
     element("h3", "", panel.name),
@@ -63,11 +64,15 @@ function update(view, panel, plant) {
   const [when, newest] = panel.measured.at(-1) ?? [];
   fill(view.key, [
     panel.line && element("span", "", `━ ${panel.line}${panel.dots ? ", with its 90% interval" : ""}`),
-    when && element("span", "", `○ ${panel.dots}: ${number(newest)} at ${localTime(when, plant.timezone)}`),
+    when && element("span", "", `${panel.dots === "Lab" ? "○" : "•"} ${panel.dots}: ${number(newest)} at ${localTime(when, plant.timezone)}`),
   ]);
   view.levels = Object.entries(panel.levels);
   if (view.chart.width !== view.plot.clientWidth) view.chart.setSize({ width: view.plot.clientWidth, height: HEIGHT });
   view.chart.setData(columns(panel));
+}
+
+function percent(chance) {
+  return chance < 0.01 ? "under 1%" : chance > 0.99 ? "over 99%" : `${Math.round(100 * chance)}%`;
 }
 
 // An old lab result must not squeeze the trend into a corner; the key still gives it.
