@@ -27,8 +27,9 @@ class Monitor:
         self._site, self._step, self._lateness = site, int(site.step), site.lateness
         self.journal = Journal(folder, site)
         self.labs = LabBook(folder, self.journal.labs_seen)
-        self.deployment = Deployment(site, Recovery(folder, site, self.journal, self.labs), model)
+        self.deployment = Deployment(site, folder, Recovery(folder, site, self.journal, self.labs), model)
         self.grid = Grid(site, step_of(now, self._step))
+        self.deployment.flush = lambda: self.journal.flush(self.grid.state, self.grid.late)
         self.outputs: Outputs | None = None  # of the last block
         self.on_block: Callable[[Block], None] = lambda _: None  # may mark it
         self.on_outputs: Callable[[Outputs], None] = lambda _: None

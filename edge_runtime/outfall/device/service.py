@@ -26,6 +26,7 @@ from outfall.requests import ReplaySteps, Reply
 from outfall.site import Site
 from outfall.times import MINUTE, SECOND, roughly
 from outfall.topics import Topics
+from outfall.updates.serving import UpdateDesk
 
 log = logging.getLogger("outfall")
 
@@ -49,6 +50,8 @@ class Service:
         self._link = Link(site.broker, self._topics.root.replace("/", "-"), self)
         self._courier = Courier(self.ledger, self._link, self._topics)
         self._publisher = Publisher(site, self._topics, self._link)
+        self._updates = UpdateDesk(site, self.monitor, self.ledger, clock, rehearsal=replay)
+        self._updates.open(self._desk, lambda: self._link.largest_payload)
         self.monitor.on_block, self.monitor.on_outputs = self._operations.mark_maintenance, self._on_outputs
         self._replies: list[Reply] = []
         self._linked = self._kept_house = self._beaten = clock.elapsed()
@@ -84,7 +87,7 @@ class Service:
         systemd.notify("STOPPING=1")
         self._settle()
         self.monitor.flush(self.now())
-        self.monitor.deployment.checkpoint()
+        self._updates.close()
         self._link.close()
         for database in self._databases():
             database.close()
@@ -148,6 +151,8 @@ class Service:
         self._commit_alerts()
         if self.monitor.labs.commit():
             self._link.acknowledge()
+        if self._replies:
+            self._announce()
         while self._replies:
             reply = self._replies.pop(0)
             self._link.publish(self._topics.of("replies", reply.id), msgspec.json.encode(reply))
@@ -157,7 +162,7 @@ class Service:
         if (jump := self._clock.synchronise()) and not self._replay:
             self._follow_jump(jump)
         self._link.tend()
-        self.monitor.deployment.tend()
+        self._updates.tend()
         self.ledger.alarms.expire_shelves(self.now())
         self._check_self()
         self._announce()
@@ -179,6 +184,8 @@ class Service:
         if self._folder.damaged:
             notice("state", f"Damaged state files were set aside: {', '.join(self._folder.damaged)}", now)
             self._folder.damaged.clear()
+        while self.monitor.deployment.notices:
+            notice("fallback", self.monitor.deployment.notices.pop(0), now)
         if grid.from_the_future:
             notice("timestamps", "Readings are dated in the future; check the gateway's clock and ours", now)
             grid.from_the_future = 0
@@ -187,7 +194,8 @@ class Service:
             self.ledger.overflowed = False
         if link.ready:
             self._linked = self._clock.elapsed()
-        failure = next((database.failure for database in self._databases() if database.failure), None)
+        stores = self._databases()
+        failure = next((store.failure for store in stores if store.failure), self.monitor.deployment.store.failure)
         problems = {"model": self.monitor.deployment.problem, "disk": failure and f"Cannot store data: {failure}"}
         if link.ready:
             problems["broker"] = link.problem or self._courier.denial
