@@ -14,6 +14,7 @@ import numpy as np
 import paho.mqtt.client as mqtt
 from scipy.signal import lfilter
 
+from outfall.device.clock import Clock
 from outfall_training.embedded import free_port
 from outfall_training.tables import write_csv
 
@@ -53,7 +54,7 @@ max = 150
 def outfall(*arguments, ok=True, **options):
     done = subprocess.run([*OUTFALL, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
     assert "Traceback" not in done.stderr, done.stderr
-    assert (done.returncode == 0) == ok, done.stdout + done.stderr
+    assert ok in (None, done.returncode == 0), done.stdout + done.stderr
     return done
 
 
@@ -79,6 +80,17 @@ def simulate(steps, seed=0, start_ms=1_767_225_600_000):
     cod = (50 + 3 * (sensors[1] - 100) - 2 * (sensors[2] - 100) + random.normal(0, 0.3, steps)).round(2)
     cod[np.arange(steps) % 20 > 0] = np.nan
     return {"time": start_ms + 100 * np.arange(steps), **dict(zip(SENSORS, sensors, strict=True)), "cod": cod}
+
+
+def troubled_plant():
+    """The day after `simulate`'s: an event, a dead probe, a breach and a lost gateway."""
+    columns = simulate(1000, seed=2, start_ms=1_767_312_000_000)
+    columns["cond"][300:340] += 30
+    columns["ph"][450:520] = np.nan
+    columns["flow"][600:680] += 80
+    for name in SENSORS:
+        columns[name][800:860] = np.nan
+    return columns
 
 
 def write_history(path, columns):
@@ -116,9 +128,9 @@ class Mosquitto:
 class Listener:
     """Hears a topic filter, and can publish. `heard` holds (topic, body) pairs."""
 
-    def __init__(self, port, topic_filter="outfall/#", prepare=lambda client: None):
+    def __init__(self, port, topic_filter="outfall/#", prepare=lambda client: None, session=""):
         self.heard, self.subscribed = [], threading.Event()
-        self.client = client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2)
+        self.client = client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, session, clean_session=not session)
         client.on_connect = lambda *_: client.subscribe(topic_filter, qos=1)
         client.on_subscribe = lambda *_: self.subscribed.set()
         client.on_disconnect = lambda *_: self.subscribed.clear()
@@ -174,6 +186,23 @@ class Gateway:
         self._thread.join()
 
 
+class ManualClock(Clock):
+    """Time passes only by `advance`; `error` is added to the wall clock alone."""
+
+    def __init__(self, start_ms=1_800_000_000_000):
+        self.start_ms, self.passed, self.error = start_ms, 0, 0
+        super().__init__()
+
+    def wall(self):
+        return self.start_ms + self.passed + self.error
+
+    def elapsed(self):
+        return self.passed
+
+    def advance(self, milliseconds):
+        self.passed += milliseconds
+
+
 class Device:
     """`outfall run`, as a process. What it logs goes to `log`."""
 
@@ -204,3 +233,15 @@ class Device:
     def terminate(self):
         self.process.terminate()
         return self.process.wait(PATIENCE_S)
+
+
+def restart(plant, meanwhile=lambda: None):
+    """Kills the `plant` fixture's device and starts it again. Returns where in `heard` its new life begins."""
+    heard = len(plant.hear.heard)
+    plant.device.kill()
+    plant.hear.expect("status", since=heard, state="offline")
+    meanwhile()
+    heard = len(plant.hear.heard)
+    plant.device.start()
+    plant.hear.expect("status", since=heard, state="online")
+    return heard

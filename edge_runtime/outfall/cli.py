@@ -20,6 +20,7 @@ DEVICE_COMMANDS = {
     "ack": "Acknowledge an alert",
     "shelve": "Silence an alert for a while, or take it out of service",
     "maintain": "Leave a sensor unused while it is worked on",
+    "install": "Take in a signed update file, such as from a USB stick",
     "doctor": "Check an installation, and listen to its tags",
 }
 WORKSTATION_COMMANDS = {

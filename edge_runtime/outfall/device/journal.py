@@ -78,7 +78,7 @@ class Journal:
             self._unstored.clear()
             if rows:
                 late.clear()
-        del self._unstored[:-_MOST_UNSTORED], late[: -100 * _MOST_UNSTORED]
+        del self._unstored[:-_MOST_UNSTORED]
         if self._flushes % _SIZE_CHECK_EVERY == 0:
             self._prune()
         self._flushes += 1

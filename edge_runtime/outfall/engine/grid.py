@@ -14,6 +14,7 @@ from outfall.times import MINUTE
 
 Times = TypeVar("Times", int, Ints)
 FAR_FUTURE = 5 * MINUTE
+_MOST_LATE = 100_000  # between two writes of the journal
 _NONE, _LATE, _BAD, _OUT_OF_RANGE = (int(mark) for mark in (Mark.NONE, Mark.LATE, Mark.BAD, Mark.OUT_OF_RANGE))
 
 
@@ -44,7 +45,7 @@ class Grid:
         self._on_change = [column for column, tag in enumerate(site.tags.values()) if tag.on_change]
         self.state = GridState(first_step, {}, [(0, nan)] * len(site.tags))
         self.late: list[Reading] = []  # for the journal: their own steps have closed
-        self.from_the_future = 0
+        self.from_the_future = self.too_old = 0  # readings, since the caller last looked
 
     def add(self, readings: Iterable[Reading], arrival: int) -> None:
         tags, newest = self._tags, self.state.newest
@@ -111,11 +112,12 @@ class Grid:
         good = low <= reading.value <= high
         stale_after = self._site.stale_after(reading.tag)
         newest_time = self.state.newest[column][0]
-        if good and time != newest_time:
+        if good and time != newest_time and len(self.late) < _MOST_LATE:
             self.late.append(Reading(reading.tag, reading.value, time))
         # A source that reports on change repeats its value, with the old time, when it comes back.
         is_news = stale_after is None or (time > newest_time and arrival - time <= stale_after)
         if reading.historical or not is_news:
+            self.too_old += not reading.historical and time > newest_time
             return
         self.state.newest[column] = time, reading.value
         waiting = self._open(self.state.next_step)

@@ -1,0 +1,26 @@
+PYTHON ?= python3
+VENV := .venv
+
+.PHONY: demo test lint benchmark
+
+demo: $(VENV)/installed
+	$(VENV)/bin/outfall demo
+
+test: $(VENV)/installed
+	$(VENV)/bin/pytest --numprocesses 3
+
+lint: $(VENV)/installed
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+benchmark: $(VENV)/installed
+	$(VENV)/bin/python -m benchmarks.speed
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+include deploy/package.mk

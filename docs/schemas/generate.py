@@ -1,0 +1,28 @@
+"""Writes the JSON Schemas beside it from the message types: `python docs/schemas/generate.py`."""
+
+from pathlib import Path
+
+import msgspec
+
+from outfall import messages, requests
+
+COMMANDS = requests.Acknowledge, requests.Shelve, requests.Maintain, requests.EnterResults
+TYPES = {
+    "status": messages.Status,
+    "predictions": messages.Estimate,
+    "detections": messages.Score,
+    "labs": messages.LabEntry,
+    "alerts": messages.Alert,
+    "replies": requests.Reply,
+    **{f"commands-{kind.action}": kind for kind in COMMANDS},
+}
+
+
+def schemas():
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return {f"{name}.json": dialect | msgspec.json.schema(kind) for name, kind in TYPES.items()}
+
+
+if __name__ == "__main__":
+    for name, schema in schemas().items():
+        (Path(__file__).parent / name).write_bytes(msgspec.json.format(msgspec.json.encode(schema)) + b"\n")
