@@ -1,6 +1,7 @@
 """The device's record, as pages that are small enough to read between two steps."""
 
 import zlib
+from collections.abc import Callable
 from itertools import groupby
 
 from msgspec import Struct
@@ -10,11 +11,9 @@ from outfall.device.labs import LabBook
 from outfall.device.ledger import Ledger
 from outfall.encoding import pack
 from outfall.engine.blocks import Block, join_blocks
-from outfall.errors import OutfallError
 from outfall.readings import LabResult, Reading
 from outfall.updates.limits import PAGE_CELLS
 from outfall.updates.requests import Fetch, Part, Slice
-from outfall.updates.store import ModelStore
 
 _CELLS_AN_ENTRY = 40  # what reading one costs, whatever it holds
 
@@ -49,16 +48,14 @@ class Results(Struct):
 
 
 class Record:
-    def __init__(self, journal: Journal, labs: LabBook, ledger: Ledger, store: ModelStore) -> None:
-        self._journal, self._labs, self._ledger, self._store = journal, labs, ledger, store
+    def __init__(self, journal: Journal, labs: LabBook, ledger: Ledger, model: Callable[[], bytes]) -> None:
+        self._journal, self._labs, self._ledger, self._model = journal, labs, ledger, model
         self._sending: tuple[tuple[Part, int], bytes, int] | None = None
 
     def page(self, part: Part, after: int = 0) -> bytes:
         """The active bundle as it is; the others as compressed MessagePack."""
         if part == "model":
-            if self._store.roles.active is None:
-                raise OutfallError("there is no model; make one with `outfall pull` and `outfall train`")
-            return self._store.read(self._store.roles.active)
+            return self._model()
         return zlib.compress(pack(self._steps(after) if part == "steps" else self._results()), 1)
 
     def slice(self, request: Fetch, size: int) -> Slice:

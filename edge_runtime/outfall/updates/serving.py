@@ -58,7 +58,7 @@ class UpdateDesk:
         if self._record is None:
             from outfall.updates.record import Record
 
-            self._record = Record(monitor.journal, monitor.labs, self._ledger, monitor.deployment.store)
+            self._record = Record(monitor.journal, monitor.labs, self._ledger, monitor.deployment.store.read_active)
         if request.after == request.offset == 0:
             monitor.deployment.flush()
         return "A slice", self._record.slice(request, piece_bytes(self._largest_payload()))

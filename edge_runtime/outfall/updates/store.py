@@ -76,8 +76,13 @@ class ModelStore:
                 return data
             self._folder.set_aside(path, "its content has changed")
         except OSError as error:
-            raise OutfallError(f"its file cannot be read ({error.strerror})") from None
-        raise OutfallError("its file is damaged")
+            raise OutfallError(f"{path.name} cannot be read ({error.strerror})") from None
+        raise OutfallError(f"{path.name} is damaged")
+
+    def read_active(self) -> bytes:
+        if self.roles.active is None:
+            raise OutfallError("there is no model; make one with `outfall pull` and `outfall train`")
+        return self.read(self.roles.active)
 
     def keep(self, bundle: Bundle) -> None:
         """It is written with the next change of roles, unless a whole copy is there."""

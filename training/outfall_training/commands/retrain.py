@@ -1,0 +1,59 @@
+"""`outfall retrain`."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from outfall.arguments import add_site, duration
+from outfall.site import Site, load_site
+from outfall_training.fleet.fetching import add_source_arguments, open_record
+from outfall_training.fleet.retraining import Contest, Retrained, gather
+from outfall_training.fleet.sites import history_of, load_sites, model_of
+from outfall_training.fleet.workers import add_worker_arguments, fan_out
+from outfall_training.terminal import console, print_warnings
+
+NOT_BETTER = 3
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_site(parser, fleet=True)
+    parser.add_argument("history", type=Path, nargs="*", metavar="HISTORY", help="earlier exports to train on too")
+    parser.add_argument("-o", "--output", type=Path, metavar="MODEL", help="default: in challengers/ beside the site")
+    parser.add_argument("--hold-out", type=duration, metavar="DURATION", help="compare on this much of the record")
+    parser.add_argument("--keep", action="store_true", help="write the challenger even if it is not better")
+    add_source_arguments(parser)
+    add_worker_arguments(parser)
+    parser.epilog = f"It exits 0 if a challenger is better, {NOT_BETTER} if none is, and 1 at a failure."
+
+
+def run(arguments: Namespace) -> int:
+    if not arguments.site.is_dir():
+        contest = _gather(arguments, load_site(arguments.site), arguments.history, arguments.state)
+        console.print("\n".join(contest.history.account()))
+        output = arguments.output or model_of(arguments.site, arguments.site.parent / "challengers")
+        wins = [_conclude(contest.site, contest.hold(console.print), output, arguments.keep)]
+    else:
+        sites, folder = load_sites(arguments.site), arguments.output or arguments.site / "challengers"
+
+        def prepare(file: Path) -> Contest:
+            state = arguments.state and arguments.state / file.stem
+            return _gather(arguments, sites[file], history_of(file, arguments.history), state)
+
+        results = fan_out(arguments, sites, lambda file: prepare(file).hold)
+        wins = [_conclude(sites[file], result, model_of(file, folder), arguments.keep) for file, result in results]
+    return 0 if any(wins) else NOT_BETTER
+
+
+def _gather(arguments: Namespace, site: Site, exports: list[Path], state: Path | None) -> Contest:
+    with open_record(site, state, replay=arguments.replay) as pages:
+        return gather(site, pages, exports, arguments.hold_out)
+
+
+def _conclude(site: Site, result: Retrained, output: Path, keep: bool) -> bool:
+    print(f"{site.name}: {result.compared}", *(f"  {finding}" for finding in result.findings), sep="\n")
+    verdict = "The challenger is better" if result.is_better else "The challenger is not better; keep the running model"
+    if result.is_better or keep:
+        for section in result.challenger.sections:
+            print_warnings(section)
+        verdict += f". Wrote it to {output}, and its report to {result.challenger.save(output)}"
+    print(f"  {verdict}", flush=True)
+    return result.is_better
