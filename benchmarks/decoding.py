@@ -1,48 +1,75 @@
-"""What decoding a message costs, as a ratio to `json.loads` on the same bytes. Run: python benchmarks/decoding.py"""
+"""What each payload format costs, from bytes to readings, beside `json.loads` of the same values as a flat object."""
 
 import json
 import time
 import timeit
 from functools import partial
 
-from outfall.payloads import Router
-from outfall.site import Site
-from outfall.site.tag import Tag
-from outfall.times import Duration
+from tests.payloads import gateway
 
-NOW = 1_772_445_600_000
+SIZES = 1, 24, 500
+NOW = gateway.T
 
 
-def flat(size):
-    return {f"s{number}": number + 0.25 for number in range(size)}
+def as_json(shape):
+    return lambda values: json.dumps(shape(values)).encode()
 
 
-def kepware(size):
-    records = [{"id": name, "v": value, "q": True, "t": NOW} for name, value in flat(size).items()]
-    return {"timestamp": NOW, "values": records}
+def influx(values):
+    return f"m {','.join(f'{name}={value}' for name, value in values.items())} {NOW}000000".encode()
+
+
+def sparkplug(values):
+    metrics = (gateway.metric(name, value, kind=gateway.DOUBLE, time=NOW) for name, value in values.items())
+    return gateway.payload(*metrics)
+
+
+FORMATS = {  # how a message is made, and what comes before a value's name in its field
+    "flat JSON": (as_json(dict), ""),
+    "nested JSON, timed": (as_json(lambda values: {"time": gateway.ISO, "plc": values}), "plc."),
+    "Kepware": (
+        as_json(lambda v: {"timestamp": NOW, "values": [{"id": n, "v": v[n], "q": True, "t": NOW} for n in v]}),
+        "",
+    ),
+    "Siemens": (
+        as_json(lambda v: {"seq": 1, "vals": [{"id": n, "val": v[n], "qc": 3, "ts": gateway.ISO} for n in v]}),
+        "",
+    ),
+    "Telegraf": (as_json(lambda v: {"name": "m", "tags": {}, "fields": v, "timestamp": NOW}), "m:"),
+    "Neuron": (as_json(lambda v: {"node": "n", "group": "g", "timestamp": NOW, "values": v, "errors": {}}), ""),
+    "OPC UA": (
+        as_json(lambda v: {"Messages": [{"DataSetWriterId": 1, "Payload": {n: {"Value": v[n]} for n in v}}]}),
+        "",
+    ),
+    "Influx": (influx, "m:"),
+    "Sparkplug B": (sparkplug, ""),
+}
 
 
 def microseconds(call):
     timer = timeit.Timer(call, timer=time.process_time)
-    number, _ = timer.autorange()
+    number = max(round(0.03 / max(timer.timeit(5) / 5, 1e-6)), 1)
     return min(timer.repeat(3, number)) / number * 1e6
 
 
-MESSAGES = [  # a title, the message, and how many tags listen to its topic
-    ("flat JSON, 24 fields", flat(24), 24),
-    ("the same, with 500 tags on the topic", flat(24), 500),
-    ("the same, with an ISO time", flat(24) | {"time": "2026-03-02T10:00:00Z"}, 24),
-    ("flat JSON, 500 fields", flat(500), 500),
-    ("one field with a value and a time", {"s0": {"value": 7.2, "time": NOW}}, 1),
-    ("Kepware, 24 records", kepware(24), 24),
-    ("Kepware, 10,000 records", kepware(10_000), 500),
-]
+def figures():
+    bare = partial(gateway.router().decode, "plant", b"7.25", False)
+    yield "bare number", 1, microseconds(bare), microseconds(partial(json.loads, b'{"s0": 7.25}'))
+    for title, (encode, prefix) in FORMATS.items():
+        for size in SIZES:
+            values = {f"s{number}": number + 0.25 for number in range(size)}
+            topic = "spBv1.0/works/NDATA/rtu" if encode is sparkplug else "plant"
+            router = gateway.router(*(prefix + name for name in values), topic=topic)
+            decode = partial(router.decode, topic, encode(values), False)
+            assert [reading.value for reading in decode()] == list(values.values()), title
+            yield title, size, microseconds(decode), microseconds(partial(json.loads, json.dumps(values).encode()))
+
+
+def report():
+    print("| Format | Values | µs a message | × `json.loads` of a flat one |\n|---|--:|--:|--:|")
+    for title, size, ours, plain in figures():
+        print(f"| {title} | {size} | {ours:,.1f} | {ours / plain:.1f} |", flush=True)
+
 
 if __name__ == "__main__":
-    for title, message, count in MESSAGES:
-        tags = {name: Tag(topic="plant", field=name) for name in flat(count)}
-        router, payload = Router(Site("bench", Duration(1000), tags)), json.dumps(message).encode()
-        ours = microseconds(partial(router.decode, "plant", payload, False))
-        plain = microseconds(partial(json.loads, payload))
-        assert not router.rejected
-        print(f"{title:40}{ours:10.1f} µs {ours / plain:6.1f} × json.loads ({plain:.1f} µs)")
+    report()

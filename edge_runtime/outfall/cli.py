@@ -37,6 +37,7 @@ WORKSTATION_COMMANDS = {
     "promote": "Switch to the shadow model",
     "rollback": "Go back to the previous model",
     "study": "Compare learners on a table of experiments",
+    "predict": "Predict new rows from a study",
     "optimize": "Propose settings from a study",
     "console": "Serve a read-only page of sites",
 }

@@ -20,9 +20,15 @@ _MOST_STEPS = 200
 _WAIT_FOR_SERVICE_S = 20
 
 
-def replay(site: Site, history: History, steps_a_second: float, progress: Callable[[int, int], object]) -> None:
+def replay(
+    site: Site,
+    history: History,
+    steps_a_second: float,
+    progress: Callable[[int, int], object],
+    steps: range | None = None,
+) -> None:
     """Each request waits for its reply, so nothing piles up in the broker to be dropped."""
-    first, last = extent(site, history)
+    first, last = (steps[0], steps[-1]) if steps else extent(site, history)
     size = int(np.clip(steps_a_second / _REQUESTS_A_SECOND, 1, _MOST_STEPS))
     with Session(site, replay=True) as session:
         _wait_for_service(session)
@@ -44,7 +50,8 @@ def _wait_for_service(session: Session) -> None:
 
 def _requests(site: Site, history: History, first: int, last: int, size: int) -> Iterator[ReplaySteps]:
     sensors = {name: series for name, series in history.readings.items() if not site.is_lab(name)}
-    labs, labs_sent = lab_results(site, history), 0
+    labs = lab_results(site, history)
+    labs_sent = bisect_right(labs, (first - 1) * site.step, key=lambda result: result.known)
     while first <= last:
         steps = min(size, last - first + 1)
         while True:

@@ -40,6 +40,10 @@ class SelfCheck:
             if is_notice and abs(now - self._noticed.get(alarm.name, alarm.raised)) > _NOTICE:
                 self._alarms.withdraw(alarm.name, now)
 
+    def has_stale_tags(self) -> bool:
+        outputs = self._monitor.outputs
+        return outputs is not None and bool((outputs.signals.faults[-1] == Fault.STALE).any())
+
     def verdict(self) -> tuple[Health, list[str]]:
         alarms = self._alarms.by_key.values()
         problems = [alarm.message for alarm in alarms if alarm.level and alarm.kind == "system"]

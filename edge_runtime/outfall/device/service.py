@@ -188,7 +188,11 @@ class Service:
             notice("fallback", self.monitor.deployment.notices.pop(0), now)
         if grid.from_the_future:
             notice("timestamps", "Readings are dated in the future; check the gateway's clock and ours", now)
-            grid.from_the_future = 0
+        elif grid.too_old and self._self_check.has_stale_tags():
+            notice(
+                "timestamps", "Readings are too old to use when they arrive; check the gateway's clock and ours", now
+            )
+        grid.from_the_future = grid.too_old = 0
         if self.ledger.overflowed:
             notice("outbox", f"Over {MOST_WAITING:,} alerts were waiting, and the oldest were dropped", now)
             self.ledger.overflowed = False
