@@ -248,3 +248,8 @@ def test_a_concentration_and_its_load_are_told_apart_by_unit(read):
     with pytest.raises(OutfallError, match=r"both 'NH4 \(mg/l\)' and 'NH4 \(kg/d\)'"):
         read(text)
     assert values(read(text, tags={"nh4": {"column": "NH4 (kg/d)"}})) == [40]
+
+
+def test_names_in_a_long_table_are_joined_by_spelling_but_not_across_digits(read):
+    text = f"Time,Tag,Value\n{A},T1_1,1\n{A},T11,2\n{B},t1 1.,3\n"
+    assert values(read(text, tags={"nh4": {"column": "T1_1"}})) == [1, 3]

@@ -164,7 +164,7 @@ def _column(parts: list[Readings], sheet: str | None, point: str | None) -> Colu
     times, values, kinds = merge(parts, is_lab=False)
     good = kinds < Kind.OUT_OF_RANGE
     ordinary = np.abs(values[good & ~np.isin(values, _MISSING_CODES)]).max(initial=0)
-    missing = [code for code in _MISSING_CODES if abs(code) > 2 * ordinary and (values == code).any()]
+    missing = [code for code in _MISSING_CODES if abs(code) / 2 > ordinary and (values == code).any()]
     good &= ~np.isin(values, missing)
     name = " ".join([re.sub(r"[\W\d_]*\*$|\.\w+(\.gz)?$", "", sheet or ""), point or "", split_unit(channel.name)[0]])
     words = int((kinds == Kind.WORD).sum())

@@ -119,7 +119,7 @@ def _groups(sheet: Sheet, keys: list[int]) -> Iterator[tuple[list[str], pl.Serie
     for cells, rows in zip(grouped.drop("index").rows(), grouped["index"], strict=True):
         texts = [tidy_cell(cell or "") for cell in cells]
         if texts[0] != sheet.headings[keys[0]].text:
-            groups.setdefault(tuple(text.casefold() for text in texts), (texts, []))[1].append(rows)
+            groups.setdefault(tuple(map(fold, texts)), (texts, []))[1].append(rows)
     return ((texts, pl.concat(parts).sort()) for texts, parts in groups.values() if any(texts))
 
 

@@ -36,6 +36,8 @@ def _differ(first: Readings, second: Readings) -> bool:
     if len(points) > 1:
         return True
     start, end = max(first.times[0], second.times[0]), min(first.times[-1], second.times[-1])
+    if start > end:
+        return False
     (times_a, a), (times_b, b) = (_good_between(part, start, end) for part in (first, second))
     _, in_a, in_b = np.intersect1d(times_a, times_b, return_indices=True)
     conflicts = int((~np.isclose(a[in_a], b[in_b], rtol=0.005)).sum())

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import Literal
 
 import numpy as np
@@ -129,7 +129,8 @@ class Timeline:
         return text.str.zfill(4).str.replace(r"^(\d\d?)[.h]?(\d\d)\.?(\d\d)?$", "$1:$2:$3")
 
     def _check_unread(self, unread: pl.Series) -> None:
-        rows = unread.arg_true()
+        if not len(rows := unread.arg_true()):
+            return
         cells = (column.gather(rows).str.strip_chars(" \t\0\x1a") != "" for column in self.sheet.columns)
         rows = rows.filter(pl.select(pl.any_horizontal(cells)).to_series())
         garbled = rows.filter(self.text.gather(rows).str.contains(r"^[^\p{L}]*\d|\d:\d\d"))
@@ -181,7 +182,7 @@ def _clock_of(sheet: Sheet, date: int, dates: list[int], clocks: list[int], name
 
 def _mostly(sheet: Sheet, column: int, fits: Callable[[str], object]) -> bool:
     """Footers and repeated headers hold no digits, and have no say."""
-    cells = [cell for cell in sheet.samples[column][::-1][:60] if re.search(r"\d", cell)]
+    cells = list(islice(filter(re.compile(r"\d").search, reversed(sheet.samples[column])), 30))
     return sum(bool(fits(cell)) for cell in cells) * 2 >= len(cells) > 0
 
 

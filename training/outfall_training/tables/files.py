@@ -7,7 +7,9 @@ import re
 import zlib
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from functools import reduce
 from itertools import islice, zip_longest
+from operator import or_
 from pathlib import Path
 
 import charset_normalizer
@@ -186,7 +188,7 @@ def _part(whole: Sheet, headings: list[Heading], start: int, stop: int) -> Sheet
     columns = [column[start:stop] for column in whole.columns]
     sheet = Sheet(whole.path, whole.name, headings, columns[: len(headings)], whole.first_row + start, whole.usual_mark)
     surplus = (column.str.strip_chars(' \t"\0') != "" for column in columns[len(headings) :])
-    if len(overlong := pl.select(pl.any_horizontal(surplus)).to_series().arg_true()):
+    if len(overlong := reduce(or_, surplus).arg_true()):
         problem = f"more cells than the header, first in row {sheet.first_row + overlong[0]}"
         rows = zip(*(column.gather(overlong.head(1000)).fill_null("") for column in columns), strict=True)
         if len(overlong) > (stop - start) // 100 and sum(any(map(NUMBER.fullmatch, row)) for row in rows) > 1:

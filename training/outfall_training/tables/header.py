@@ -20,6 +20,7 @@ DATE = re.compile(
 )
 NUMBER = re.compile(r"[<>≤≥]?=? ?[-+−]?[.,]?\d[\d.,' ]*(?:e[-+]?\d+)?", re.IGNORECASE)
 _COLUMN_TYPE = re.compile(r"\d+[sdn]")  # under the header of a USGS table
+_SPACING = re.compile(r"(?<!\d) | (?!\d)")  # T1_1 is not T11
 _UNITS_CAPTION = re.compile(r"\W*(units?|uom|einheit|eenheid|unité|unidad)\W*", re.IGNORECASE)
 
 
@@ -41,8 +42,9 @@ class Header(Struct, frozen=True):
 
 
 def fold(text: str) -> str:
-    """A name without case, spacing, or the apostrophe that keeps it from being a formula."""
-    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", text).casefold()).lstrip("'")
+    """A name without case, spacing, a final full stop, or the apostrophe that keeps it from being a formula."""
+    words = unicodedata.normalize("NFKC", text).casefold().replace("_", " ").split()
+    return _SPACING.sub("", " ".join(words)).lstrip("'").rstrip(".")
 
 
 def tidy_cell(text: str) -> str:

@@ -1,5 +1,10 @@
 """A column of text to numbers. The decimal mark is settled for the column as a whole, never cell by cell."""
 
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+
 import numpy as np
 import polars as pl
 from msgspec import Struct
@@ -17,6 +22,8 @@ _PARTS = (
     r"(?<exponent>e[-+]?[0-9]+)? ?(?<suffix>.*)$"
 )
 _QUALIFIERS = ["", "-", "u", "j", "e", "*"]  # a trailing minus, undetected, and three ways to say estimated
+_WITHOUT_EXPONENT = re.compile(r"""[\s"=<>≤≥+−-]*([\d.,' ]++)(?![eE][-+]?\d)(?:-|[%°].*|[^\W\d].*)?[\s"]*""")
+_ONLY_ZEROS_AND_ONES = str.maketrans("23456789", "11111111")
 _BOTH_WAYS = r"^[1-9]\d{0,2}[.,]\d{3}$"
 _WRITTEN_WITH = {
     ".": r"^(\d*|[1-9]\d{0,2}([,' ]\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d*)?$",
@@ -37,17 +44,21 @@ def sample(cells: pl.Series) -> pl.Series:
     return cells.gather_every(len(cells) // _SAMPLE + 1)
 
 
-def decimal_marks(cells: pl.Series) -> list[str]:
+def decimal_marks(cells: Iterable[str]) -> list[str]:
     """The decimal marks that some cells prove, commonest first. `1,25` proves one; `1,250` does not."""
-    parts = _take_apart(cells).filter(pl.col("exponent").is_null(), pl.col("suffix").str.contains(r"^(\D.*)?$"))
-    fits = {mark: parts["digits"].str.contains(pattern) for mark, pattern in _WRITTEN_WITH.items()}
-    votes = {".": (fits["."] & ~fits[","]).sum(), ",": (fits[","] & ~fits["."]).sum()}
-    return sorted((mark for mark in votes if votes[mark]), key=lambda mark: -votes[mark])
+    votes = Counter[str]()
+    shapes = unicodedata.normalize("NFKC", "\n".join(cells)).translate(_ONLY_ZEROS_AND_ONES).split("\n")
+    for shape, count in Counter(shapes).items():
+        if match := _WITHOUT_EXPONENT.fullmatch(shape[:40]):
+            marks = [mark for mark, pattern in _WRITTEN_WITH.items() if re.match(pattern, match[1].strip())]
+            if len(marks) == 1:
+                votes[marks[0]] += count
+    return [mark for mark, _ in votes.most_common()]
 
 
 def read_numbers(cells: pl.Series, likely_mark: str | None, where: str, chosen_mark: str | None = None) -> Numbers:
     """The column's own cells decide its decimal mark; failing that, `chosen_mark` does, and then `likely_mark`."""
-    shown = decimal_marks(sample(cells))
+    shown = decimal_marks(sample(cells).to_list())
     mark = shown[0] if len(shown) == 1 else chosen_mark or (None if shown else likely_mark)
     values = _plain_numbers(cells, mark)
     filled = cells.is_not_null().to_numpy(writable=True)

@@ -39,11 +39,11 @@ class Sheet:
     @cached_property
     def samples(self) -> list[list[str]]:
         """Some filled cells from all over each column."""
-        return [[cell for cell in sample(column).str.strip_chars() if cell] for column in self.columns]
+        return [list(filter(None, map(str.strip, sample(column).to_list()))) for column in self.columns]
 
     @cached_property
     def _shown_mark(self) -> str | None:
-        marks = decimal_marks(pl.Series([cell for cells in self.samples for cell in cells], dtype=pl.String))
+        marks = decimal_marks(cell for cells in self.samples for cell in cells)
         return marks[0] if marks else None
 
 
