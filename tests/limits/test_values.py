@@ -5,6 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from limits.bench import Bench, make_site, runs, story
+from outfall.engine.blocks import Level
 from outfall.site.schema import Trigger
 
 
@@ -102,3 +103,16 @@ def test_a_load_still_alarms_but_cannot_end_while_the_flow_meter_is_out():
     [alert] = bench.run(100, nh4=runs(11, 5, 1, 95))
     assert (alert.evidence["value"], alert.evidence["unit"]) == (26.4, "kg/d")
     assert story(bench.run(60, nh4=1, flow=100)) == ["ended"]
+
+
+def test_losing_the_model_does_not_end_its_alarm():
+    bench = Bench(make_site("1min", of="nh4_soon", max=10))
+    assert story(bench.run(10, 15, reach=1, nh4=2) + bench.run(100, None, nh4=2)) == ["alarm"]
+    assert story(bench.run(15, 2, reach=1, nh4=2)) == ["ended"]
+
+
+def test_a_stuck_probe_can_raise_an_alarm_but_cannot_end_it():
+    bench = Bench(make_site("1min", of="nh4", max=10))
+    signals = bench.signals(100, nh4=runs(20, 10, 2, 90))
+    _, [condition] = bench.stage.advance(replace(signals, values=signals.values * np.nan), None)
+    assert condition.rise.tolist() == [Level.ALARM] * 100

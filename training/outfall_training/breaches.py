@@ -49,8 +49,7 @@ def _review(permit: Permit, name: str, signals: Signals, series: Series | None, 
     measured = measure(permit, signals, flows, int(times[0]))
     breaches = breaches_in(permit, measured)
     figures: dict[str, Any] = {"measurements": len(measured.value), "breaches": len(breaches)}
-    is_sparse = limit.over or site.tags[permit.tag].is_lab
-    traces = [Trace("Measured", measured.end, measured.value, "dots" if is_sparse else "line")]
+    traces = [Trace("Measured", measured.end, measured.value, "dots" if permit.is_sparse else "line")]
     spans, leads = {}, None
     if series:
         course, levels = _foresee(permit, signals, series, flows)
@@ -66,7 +65,7 @@ def _review(permit: Permit, name: str, signals: Signals, series: Series | None, 
         spans = {"Warning from the prediction": alerts.tolist(), "Alarm from the prediction": alarms.tolist()}
     quantity = f"{'Load of ' if limit.load else ''}{permit.tag}{f', mean over the {limit.over},' if limit.over else ''}"
     parts: list[Note | Table | Chart] = [*_summary(name, figures)]
-    parts.append(Chart(f"{quantity} against its limit", traces, None, permit.unit, _bounds(permit), spans))
+    parts.append(Chart(f"{quantity} against the limit {name}", traces, None, permit.unit, _bounds(permit), spans))
     if breaches:
         parts.append(_table(permit, breaches, leads))
     return Section(f"Limit {name}", parts, figures)
@@ -92,7 +91,7 @@ def _lead(permit: Permit, measured: Measured, breach: Breach, alerts: Ints) -> i
 
     An alert earns nothing for the time in which it was about an earlier reading, sample or window.
     """
-    since = (breach.start + breach.end) // 2 if permit.limit.over else breach.start - permit.horizon
+    since = ((breach.start + breach.end) // 2 if permit.is_sparse else breach.start) - permit.horizon
     until = min(breach.end + permit.on_steps * permit.site.step, breach.known - 1)
     first = np.searchsorted(alerts[:, 1], since)
     if first == len(alerts) or alerts[first, 0] > until:
@@ -121,9 +120,8 @@ def _summary(name: str, figures: dict[str, Any]) -> list[Note | Table]:
     breaches = figures["breaches"]
     if not figures["measurements"]:
         return [Note(f"Nothing was measured that the limit {name} could be checked against.")]
-    text = {0: "No breach was measured.", 1: "1 breach was measured."}.get(
-        breaches, f"{breaches} breaches were measured."
-    )
+    count = {0: "no measured breach", 1: "1 measured breach"}.get(breaches, f"{breaches} measured breaches")
+    text = f"The limit {name} had {count}."
     if "caught" not in figures:
         return [Note(text)]
     if breaches:
@@ -132,7 +130,7 @@ def _summary(name: str, figures: dict[str, Any]) -> list[Note | Table]:
         text += f", with a median lead time of {roughly(lead * SECOND)}." if lead else "."
     notes = [Note(text, warning=figures["caught"] < breaches / 2)]
     if needless := figures["share_needless"]:
-        text = f"The prediction's alert was up for {needless:.1%} of the measurements that were inside the limit."
+        text = f"The prediction was alerting for {needless:.1%} of the measurements that were inside the limit {name}."
         notes.append(Note(text, warning=needless > _TOO_OFTEN))
     rows: list[list[str | float | None]] = [
         [label, figures[caught], figures[kind], figures[f"false_{kind}"], figures[f"unchecked_{kind}"]]

@@ -42,7 +42,7 @@ def breaches_in(permit: Permit, measured: Measured) -> list[Breach]:
     """Each sample or window is a breach of its own. A probe's readings join up, as they do in its alarm."""
     rows = np.flatnonzero(measured.passed)
     apart = np.ones(len(rows), bool)
-    if not (permit.limit.over or permit.site.tags[permit.tag].is_lab):
+    if not permit.is_sparse:
         apart[1:] = np.diff(measured.end[rows]) > permit.off_steps * permit.site.step
     breaches = []
     for group in np.split(rows, np.flatnonzero(apart))[1:]:

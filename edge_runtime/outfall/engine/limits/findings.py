@@ -33,7 +33,8 @@ class Verdict(Struct, frozen=True):
 
 def explain(permit: Permit, finding: Finding | None, level: int, drivers: list[Driver]) -> tuple[str, dict[str, Any]]:
     if finding is None:
-        return f"No breach of the limit on {permit.tag} is known.", {"of": permit.limit.of}
+        state = "cannot be predicted now; the alert stays up until it can" if level else "is not known to be in breach"
+        return f"{permit.tag} {state}.", {"of": permit.limit.of}
     drivers = sorted((driver for driver in drivers if abs(driver.effect) > 0), key=lambda driver: -abs(driver.effect))
     message = _message(permit, finding, level)
     if drivers and finding.source == "prediction":

@@ -41,6 +41,7 @@ class Permit:
         self.tag = self.prediction.target if self.prediction else self.limit.of
         self.horizon = self.prediction.horizon if self.prediction else 0
         self.unit = self.limit.load.unit if self.limit.load else site.tags[self.tag].unit
+        self.is_sparse = bool(limit.over) or site.tags[self.tag].is_lab  # measured now and then, not every step
         self.longest_window = _LONGEST[self.limit.over]
         self.on_steps = self._steps(limit.on_delay, min(5 * site.step, 15 * MINUTE) if self.prediction else 0)
         self.off_steps = self._steps(limit.off_delay, min(15 * site.step, HOUR))

@@ -68,6 +68,9 @@ class LimitWatch:
         chance, predicted = None, None
         if estimates:
             chance, predicted = self._forecast.advance(state.forecast, signals.first, estimates, flows)
+        elif state.forecast.alarm.up or state.forecast.warning.up:  # the model has gone, and its alert stays
+            level = Level.ALARM if state.forecast.alarm.up else Level.WARNING
+            predicted = Verdict(np.full(len(signals), level), np.zeros(len(signals), bool), lambda row: None)
         if isinstance(self._measure, Probe):
             return chance, predicted, self._measure.advance(state.probe, signals, flows)
         return chance, predicted, self._measure.advance(state.results, signals, flows)
