@@ -4,11 +4,15 @@ import numpy as np
 from msgspec import Struct
 
 from outfall.engine.blocks import Floats
-from outfall.engine.detection.spec import FeatureSpec
+from outfall.engine.detection.rhythm import Rhythm
+from outfall.engine.detection.spec import FORECASTS, RESIDUALS, TO_BASELINE, FeatureSpec
 from outfall.engine.detection.trailing import Trail
 
 
-class FeatureState(Struct):
+class Features(Struct):
+    """Values pass through `without_rhythm`, `residuals` and `scales`, each of which carries its own state."""
+
+    rhythm: Rhythm | None
     recent: Floats  # the values that the lags reach back to
     sizes: Floats  # of the last two steps' residuals
     baseline: Trail
@@ -16,41 +20,51 @@ class FeatureState(Struct):
     scale: Trail
 
     @classmethod
-    def cold(cls, spec: FeatureSpec) -> "FeatureState":
+    def cold(cls, spec: FeatureSpec) -> "Features":
         unknown = np.full(len(spec.scales), np.nan)
         return cls(
+            None if spec.rhythm is None else Rhythm.starting_with(spec.rhythm),
             np.tile(unknown, (spec.lags.max(), 1)),
-            np.zeros((2, *spec.scales.shape)),
+            np.full((2, *spec.scales.shape), np.nan),
             Trail.filled(spec.baseline, unknown),
             Trail.filled(spec.background, unknown),
             Trail.filled(spec.scale, spec.scales),
         )
 
+    def without_rhythm(self, first: int, values: Floats) -> Floats:
+        return values if self.rhythm is None else values - self.rhythm.follow(first, values)
 
-def taps(spec: FeatureSpec, state: FeatureState, first: int, values: Floats) -> tuple[Floats, Floats]:
-    """Step × sensor × tap, and the baseline that they are measured from."""
-    baseline = state.baseline.follow(spec.baseline, first, values)
-    background = state.background.follow(spec.background, first, np.broadcast_to(baseline, values.shape))
-    joined = np.concatenate([state.recent, values])
-    state.recent = joined[len(values) :]
-    found = np.empty((*values.shape, len(spec.lags) + 1))
-    found[..., :-1] = joined[np.arange(len(state.recent), len(joined))[:, None] - spec.lags].transpose(0, 2, 1)
-    found[..., -1] = background
-    found -= baseline[..., None]
-    past = found[..., 1:]
-    past[np.isnan(past)] = 0
-    return found, baseline
+    def residuals(self, spec: FeatureSpec, first: int, values: Floats) -> Floats:
+        """Step × sensor × residual. Each is the smallest of three steps in a row, so that no spike gets through."""
+        baseline = self.baseline.follow(spec.baseline, first, values)
+        offsets = values - baseline
+        rows = baseline if len(baseline) == len(values) else baseline.repeat(len(values), axis=0)
+        background = self.background.follow(spec.background, first, rows)
+        past = self.lagged(spec, values) - baseline[:, None]
 
+        raw = np.empty((*values.shape, RESIDUALS))
+        raw[..., :FORECASTS] = offsets[..., None] - (past.transpose(2, 0, 1) @ spec.filters).transpose(1, 0, 2)
+        raw[..., TO_BASELINE] = offsets
+        # Water that goes back to how it was yesterday is outside neither level.
+        raw[..., -1] = values - np.fmax(np.fmin(baseline, background), np.fmin(values, np.fmax(baseline, background)))
 
-def residuals(spec: FeatureSpec, state: FeatureState, found: Floats) -> Floats:
-    """Step × sensor × residual: the smallest of three steps in a row, so that no spike gets through."""
-    raw = np.matmul(found.transpose(1, 0, 2), spec.filters).transpose(1, 0, 2)
-    sizes = np.concatenate([state.sizes, np.abs(raw)])
-    state.sizes = sizes[-2:]
-    lasting: Floats = np.copysign(np.minimum(np.minimum(sizes[2:], sizes[1:-1]), sizes[:-2]), raw)
-    return lasting
+        sizes = np.concatenate([self.sizes, np.abs(raw)])
+        self.sizes = sizes[-2:]
+        lasting: Floats = np.copysign(np.minimum(np.minimum(sizes[2:], sizes[1:-1]), sizes[:-2]), raw)
+        return lasting
 
+    def lagged(self, spec: FeatureSpec, values: Floats) -> Floats:
+        """Step × lag × sensor."""
+        joined = np.concatenate([self.recent, values])
+        self.recent = joined[len(values) :]
+        return joined.take(np.arange(len(self.recent), len(joined))[:, None] - spec.lags, axis=0)
 
-def scales(spec: FeatureSpec, state: FeatureState, first: int, lasting: Floats) -> Floats:
-    found: Floats = np.fmax(state.scale.follow(spec.scale, first, np.abs(lasting)), spec.floors)
-    return found
+    def scales(self, spec: FeatureSpec, first: int, residuals: Floats) -> Floats:
+        found: Floats = np.maximum(self.scale.follow(spec.scale, first, np.abs(residuals), spec.scales), spec.floors)
+        return found
+
+    def forget(self, sensors: list[int]) -> None:
+        """A probe that has been cleaned, calibrated or replaced reads differently, though the water is the same."""
+        self.recent[:, sensors] = np.nan
+        self.baseline.forget(sensors)
+        self.background.forget(sensors)

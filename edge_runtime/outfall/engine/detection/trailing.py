@@ -17,21 +17,31 @@ class Trail(Struct):
         row = level[None].astype(np.float32)
         return cls(row.repeat(window.count, axis=0), row)
 
-    def follow(self, window: Window, first: int, series: Floats) -> Floats:
-        """The level at each row of `series`, or one row that holds for them all."""
+    def follow(self, window: Window, first: int, series: Floats, fallback: Floats | None = None) -> Floats:
+        """The level at each row of `series`, or one row that holds for them all. `fallback` stands in for NaN."""
         skip = -first % window.stride
         if skip >= len(series):
             return self.level
-        samples = np.concatenate([self.samples, series[skip :: window.stride]], dtype=np.float32)
+        fresh = series[skip :: window.stride]
+        if fallback is not None:
+            fresh = np.where(np.isnan(fresh), fallback, fresh)
+        samples = np.concatenate([self.samples, fresh], dtype=np.float32)
         self.samples = samples[-window.count :].copy()
         period = window.stride * window.refresh
         due = -first % period
         if due >= len(series):
             return self.level
+        if len(series) == 1:
+            self.level = quantile(self.samples.T, window.quantile, window.least).T[None]
+            return self.level
         windows = sliding_window_view(samples[1 + due // window.stride :], window.count, axis=0)[:: window.refresh]
         levels = np.concatenate([self.level, quantile(windows, window.quantile, window.least)])
         self.level = levels[-1:].copy()
         return levels[np.arange(period - due, period - due + len(series)) // period]
+
+    def forget(self, sensors: list[int]) -> None:
+        self.level = self.level.copy()  # callers may still hold the old one
+        self.samples[:, sensors] = self.level[:, sensors] = np.nan
 
 
 def quantile(samples: Floats, share: float, least: int = 1) -> Floats:

@@ -24,7 +24,8 @@ class Held(Struct):
         age = streak(absent, self.age[-1])
         complaints = block.marks * ((block.marks == Mark.BAD) | (block.marks == Mark.OUT_OF_RANGE))
         since_word = streak(absent & (complaints == 0), len(block))
-        return Held(hold(block.values, age, self.value[-1]), age, hold(complaints, since_word, self.mark[-1]))  # type: ignore[arg-type]
+        mark = hold(complaints, since_word, self.mark[-1]).astype(np.uint8)
+        return Held(hold(block.values, age, self.value[-1]), age, mark)
 
     def last(self) -> "Held":
         return Held(self.value[-1:].copy(), self.age[-1:].copy(), self.mark[-1:].copy())

@@ -35,6 +35,9 @@ class Pauses:
             paused[:, columns] |= holds[:, None]
         return paused
 
+    def triggered(self, values: Floats) -> bool:
+        return any(self._fires(entry, values).any() for entry, _ in self._maintenance)
+
     def wet(self, state: PauseState, values: Floats) -> Bools:
         if self._site.wet_weather is None:
             return np.zeros(len(values), bool)
@@ -42,6 +45,10 @@ class Pauses:
         return wet
 
     def _holds(self, trigger: Trigger, values: Floats, since_before: int) -> tuple[Bools, int]:
+        since = streak(~self._fires(trigger, values), since_before)
+        return since <= self._site.steps_in(self._site.settle(trigger.settle)), int(since[-1])
+
+    def _fires(self, trigger: Trigger, values: Floats) -> Bools:
         value = values[:, self._site.columns([trigger.when])[0]]
         above = 0 if trigger.above is None and trigger.below is None else trigger.above
         fires = np.zeros(len(value), bool)
@@ -49,5 +56,4 @@ class Pauses:
             fires |= value > above
         if trigger.below is not None:
             fires |= value < trigger.below
-        since = streak(~fires, since_before)
-        return since <= self._site.steps_in(self._site.settle(trigger.settle)), int(since[-1])
+        return fires
