@@ -48,7 +48,7 @@ def explain(permit: Permit, finding: Finding | None, level: int, drivers: list[D
         evidence["window"] = [format_time(finding.period.start), format_time(finding.period.end)]
     if finding.sampled is not None:
         evidence["sampled"] = format_time(finding.sampled)
-    if drivers:
+    if drivers and finding.source != "lab":  # they are about now, and the sample is not
         evidence["drivers"] = [
             {"tag": driver.tag, "value": _rounded(driver.value), "effect": _rounded(driver.effect)}
             for driver in drivers[:_DRIVERS]

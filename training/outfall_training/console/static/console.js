@@ -69,11 +69,12 @@ function banner(plant) {
 
 function tile(plant, index, isChosen) {
   const look = !isTrusted(plant) ? "badge untrusted" : plant.standing === "ok" ? "dim" : "badge degraded";
+  const standing = plant.standing === "ok" ? "live" : plant.standing; // "ok" would belie the alarms beside it
   const counts = SEVERITIES.map((severity) => {
     const count = plant.alerts.filter((alert) => isUp(alert) && alert.severity === severity).length;
     return count && element("span", `badge ${severity}`, `${MARKS[severity]} ${count}`);
   });
-  const link = element("a", "card", element("strong", "", plant.name), element("span", look, plant.standing), ...counts);
+  const link = element("a", "card", element("strong", "", plant.name), element("span", look, standing), ...counts);
   if (plant.replay) link.append(element("span", "badge info", "REPLAY"));
   link.href = `#${index}`;
   link.ariaCurrent = isChosen ? "true" : null;
