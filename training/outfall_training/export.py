@@ -31,6 +31,9 @@ class GraphBuilder:
 
     def learner(self, learner: Any, features: str) -> str:
         """A fitted regressor's answers, as one column."""
+        if len(getattr(learner, "support_", [0])) == 0:  # an SVR of a flat target, which skl2onnx cannot convert
+            flat = self.op("MatMul", features, np.zeros((learner.n_features_in_, 1)))
+            return self.op("Add", flat, learner.intercept_)
         _round_thresholds_down(learner)
         example = np.zeros((1, learner.n_features_in_), np.float32)
         model = to_onnx(learner, example, name="learner", target_opset=OPSETS)

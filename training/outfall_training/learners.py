@@ -41,18 +41,18 @@ def shallow_network(features: Floats) -> Learner:
     )
 
 
-def network(features: Floats, seed: int = 0) -> Learner:
+def network(features: Floats, penalty: float = 1.0) -> Learner:
     rows = len(features)
     if rows < _LARGE:
-        return shallow_network(features).set_params(random_state=seed)
-    passes = min(800_000 // rows, 40)
+        return shallow_network(features).set_params(alpha=10 * penalty**0.5)
+    passes = min(700_000 // rows, 35)
     return MLPRegressor(
         hidden_layer_sizes=(64, 32),
-        alpha=3000 / rows,
+        alpha=penalty * 3000 / rows,
         learning_rate_init=2e-3,
         max_iter=passes,
         n_iter_no_change=passes,
-        random_state=seed,
+        random_state=0,
     )
 
 
@@ -83,8 +83,13 @@ def classic_stack(features: Floats) -> Learner:
 def fit(make: Callable[[Floats], Learner], features: Floats, target: Floats, most_rows: int = 40_000) -> Learner:
     """On rows that are spread evenly over the table, if it has more than `most_rows`."""
     rows = spread_evenly(len(target), most_rows)
+    features, target = features[rows], target[rows].astype(features.dtype)
     with warnings.catch_warnings(action="ignore"):  # a bounded number of passes is meant, and so is a flat target
-        return make(features[rows]).fit(features[rows], target[rows].astype(features.dtype))
+        learner = make(features).fit(features, target)
+        if isinstance(learner, MLPRegressor) and learner.solver == "adam":  # small steps settle what large ones found
+            finish = {"learning_rate_init": learner.learning_rate_init / 8, "max_iter": learner.max_iter // 5}
+            learner.set_params(warm_start=True, **finish).fit(features, target)
+    return learner
 
 
 def spread_evenly(rows: int, most: int) -> Ints:

@@ -16,7 +16,7 @@ from outfall.engine.prediction.spec import AnalyserSpec, Calendar
 from outfall_training import learners
 from outfall_training.export import GraphBuilder
 from outfall_training.learners import Learner
-from outfall_training.prediction.method import Fit, Task, checked_rows, constant_column, evaluate
+from outfall_training.prediction.method import Fit, Task, checked_rows, evaluate, pad
 from outfall_training.prediction.scales import centre_and_scale
 from outfall_training.prediction.truths import Truths
 
@@ -32,7 +32,7 @@ _LEARNERS: dict[str, tuple[Callable[[Floats], Learner], int, bool]] = {
     "Boosted trees": (learners.boosted_trees, 20_000, True),
     "Extra trees": (learners.extra_trees, 8_000, False),
     "Network": (learners.network, 40_000, False),
-    "Second network": (partial(learners.network, seed=1), 40_000, False),
+    "Smoother network": (partial(learners.network, penalty=8), 40_000, False),
 }
 
 
@@ -68,12 +68,11 @@ class ForAnalysers:
         fitted = {name: learners.fit(make, values, change, most) for name, (make, most, _) in self._learners.items()}
         columns = {name: graph.learner(learner, features) for name, learner in fitted.items()}
         order = [*fitted, *self._adapted]
-        changes = graph.op("Concat", constant_column(graph, 0), *(columns[name] for name in order), axis=1)
+        changes = pad(graph, graph.op("Concat", *(columns[name] for name in order), axis=1), before=1)
         members = graph.op("Add", graph.op("Mul", changes, scale), start)
         chosen: Ints = np.sort(np.argsort(-np.abs(fitted["Ridge"].coef_))[:_MOST_FEATURES])
-        outputs = graph.op(
-            "Concat", members, graph.op("Gather", features, chosen, axis=1), constant_column(graph, 1), axis=1
-        )
+        joined = graph.op("Concat", members, graph.op("Gather", features, chosen, axis=1), axis=1)
+        outputs = pad(graph, joined, after=1, fill=1.0)
         expected = np.column_stack([0 * checked, *(fitted[name].predict(values[checked]) for name in order)])
         adapts = np.array([name.endswith(_ADAPTED) for name in self.weights], float)
         half_life = max(50 * self._task.horizon, self._task.steps / 8, 100)

@@ -14,7 +14,7 @@ from outfall.engine.prediction.blending import warp
 from outfall.engine.prediction.spec import Belief, FilterSpec, LabSpec
 from outfall_training import learners
 from outfall_training.export import GraphBuilder
-from outfall_training.prediction.method import Fit, Task, checked_rows, constant_column, evaluate
+from outfall_training.prediction.method import Fit, Task, checked_rows, evaluate, pad
 from outfall_training.prediction.relevance import CONSTANT, Layout, Relevance, find_relevance
 from outfall_training.prediction.scales import centre_and_scale
 from outfall_training.prediction.truths import Truths
@@ -68,8 +68,8 @@ class ForLabs:
             for make in self._non_linear.values()
         ]
         answers = [graph.op("Mul", graph.learner(learner, weighted), _deviation(first)) for learner in fitted]
-        zero, one = constant_column(graph, 0), constant_column(graph, 1)
-        outputs = graph.op("Concat", *[zero] * len(_LINEAR), *answers, features, one, axis=1)
+        joined = graph.op("Concat", *answers, features, axis=1)
+        outputs = pad(graph, pad(graph, joined, before=len(_LINEAR)), after=1, fill=1.0)
         checked = weighted_values[checked_rows(cells)]
         expected = [np.zeros(len(checked))] * len(_LINEAR) + [
             _deviation(first) * one.predict(checked) for one in fitted
@@ -114,7 +114,9 @@ class ForLabs:
             np.array([one.drift_time for one in found]) * interval,
         )
         prior = np.array([np.diag([*one.features[chosen], CONSTANT, *one.drift]) for one in found])
-        belief = Belief(int(truths.time[0]), np.zeros(prior.shape[:2]), prior, np.zeros(len(members)))
+        belief = Belief(
+            int(truths.time[0]), np.zeros(prior.shape[:2]), prior, np.zeros(len(members)), np.zeros(len(members))
+        )
         for time, value, row in zip(truths.time.tolist(), truths.value.tolist(), outputs, strict=True):
             belief = kalman.update(spec, belief, time, value, row)
         return LabSpec(interval, int(truths.time[-1]), spec, belief)

@@ -81,10 +81,9 @@ def evaluate(builder: GraphBuilder, value: str, cells: Floats) -> Floats:
     return result
 
 
-def constant_column(builder: GraphBuilder, value: float) -> str:
-    return builder.op(
-        "Add", builder.op("Mul", builder.op("Gather", "inputs", np.array([0]), axis=1), 0.0), float(value)
-    )
+def pad(builder: GraphBuilder, value: str, before: int = 0, after: int = 0, fill: float = 0.0) -> str:
+    """A table with constant columns added."""
+    return builder.op("Pad", value, np.array([0, before, 0, after]), fill)
 
 
 def checked_rows(cells: Floats) -> Ints:

@@ -31,7 +31,12 @@ def find_truths(site: Site, name: str, signals: Signals) -> Truths:
     target, horizon = prediction.target, site.steps_in(prediction.horizon)
     time: Ints
     if site.tags[target].is_lab:
-        by_time = {lab.result.sampled: lab for lab in signals.labs if lab.result.tag == target}
+        low, high = site.tags[target].bounds
+        by_time = {
+            lab.result.sampled: lab
+            for lab in signals.labs
+            if lab.result.tag == target and low <= lab.result.value <= high
+        }
         labs = [by_time[time] for time in sorted(by_time)]
         time = np.array(sorted(by_time), np.int64)
         rows = np.array([sample_step(site, target, lab.result.sampled) - signals.first for lab in labs], np.int64)

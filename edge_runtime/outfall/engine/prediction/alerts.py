@@ -9,7 +9,7 @@ from outfall.engine.blocks import Bools, Condition, Floats, Ints, Level, Signals
 from outfall.engine.delays import LONG_AGO, streak
 from outfall.engine.prediction.spec import InputsSpec
 from outfall.site import Site
-from outfall.times import HOUR
+from outfall.times import DAY, HOUR
 
 _RAISE_AT, _CLEAR_AT = 0.6, 0.25  # shares of the latest results that missed badly; one in ten is normal
 _NAMED = 4
@@ -26,9 +26,10 @@ class ModelAlerts:
     def __init__(self, site: Site, name: str, spec: InputsSpec) -> None:
         self._site, self._name, self._spec = site, name, spec
         self._delay = min(max(site.steps_in(2 * HOUR), 3), 60)
+        self._off_delay = min(max(site.steps_in(DAY), 7), 300)
 
     def range(self, state: AlertState, signals: Signals, outside: Bools | None) -> list[Condition]:
-        """Up once an input has stayed outside for the delay, and down once all have been inside for as long."""
+        """Up once an input has stayed outside for a while, and down once all have been back for much longer."""
         if outside is None and not state.range_is_up:
             state.outside_for = None
             return []
@@ -37,7 +38,7 @@ class ModelAlerts:
         outside_for = streak(outside, 0 if state.outside_for is None else state.outside_for)
         left = outside_for >= self._delay
         calm_for = streak(np.count_nonzero(left, axis=1) == 0, state.range_clear_for)
-        up = calm_for < self._delay
+        up = calm_for < self._off_delay
         state.outside_for, state.range_clear_for = outside_for[-1].copy(), int(calm_for[-1])
         state.range_is_up = bool(up[-1])
         if not up.any():

@@ -69,7 +69,7 @@ class Judge:
         errors = (record[:, MEMBERS:] - record[:, TRUTH, None]).astype(float)
         misses = np.count_nonzero(scores[-memory.latest :] > self._trained_margin) / memory.latest
         return Blend(
-            blend_weights(errors, self._prior, memory.caution, importance), _margin(scores, importance), misses
+            blend_weights(errors, self._prior, memory.caution, importance), _margin(scores, importance**2), misses
         )
 
     def _scores(self, record: Floats) -> Floats:
@@ -85,4 +85,4 @@ def _margin(scores: Floats, importance: Floats) -> float:
     scores = np.concatenate((scores, _TYPICAL_SCORES))
     order = scores.argsort()
     ranks = np.concatenate((importance, np.full(len(_TYPICAL_SCORES), doubt)))[order].cumsum()
-    return max(float(np.interp(COVERAGE * (ranks[-1] + 1), ranks, scores[order])), 1e-3)
+    return max(float(np.interp(COVERAGE * (ranks[-1] + 0.5), ranks, scores[order])), 1e-3)

@@ -16,7 +16,7 @@ from outfall.times import DAY, HOUR, WEEK
 _KEPT = 2000  # rows of the record
 _SNAPSHOTS_IN_HORIZON = 32  # closer ones would only repeat each other
 _LONGEST_WAIT = 256  # snapshots between two lessons
-_MOST_TRUSTED = 5.0  # times the root mean square of recent errors
+_MOST_TRUSTED = 4.0  # times the error that nine in ten recent ones stay under
 _SHRINKAGE, _FIRST_CAUTION = 0.03, 10.0  # the ridge penalty: a share of the evidence, and so many horizons more
 
 
@@ -88,12 +88,13 @@ class FromAnalyser:
         if not len(snapshots):
             return
         state.record = np.concatenate((state.record, snapshots[:, : MEMBERS + members]))[-_KEPT:]
-        most = _MOST_TRUSTED * float(np.sqrt(np.mean((state.record[:, TRUTH] - state.record[:, VALUE]) ** 2)))
-        truth = snapshots[:, VALUE] + (snapshots[:, TRUTH] - snapshots[:, VALUE]).clip(-most, most)
         answers, features = np.hsplit(snapshots[:, MEMBERS + members :].astype(float), [members])
+        errors = np.sort(np.abs(state.record[:, TRUTH] - state.record[:, VALUE]))
+        most, corrections = _MOST_TRUSTED * float(errors[len(errors) * 9 // 10]), features @ self._slopes
+        missed = corrections + (snapshots[:, TRUTH, None] - answers - corrections).clip(-most, most)
         fade = 0.5 ** (len(snapshots) * self._stride / self._analyser.half_life)
         state.products = fade * state.products + features.T @ features
-        state.moments = fade * state.moments + features.T @ (truth[:, None] - answers)
+        state.moments = fade * state.moments + features.T @ missed
         self._solve()
 
     def _solve(self) -> None:
@@ -102,7 +103,7 @@ class FromAnalyser:
             evidence = state.products[-1, -1]  # the last feature is a constant 1
             penalty = (_SHRINKAGE * evidence + _FIRST_CAUTION * self._alike) * np.eye(len(slopes))
             slopes = np.linalg.solve(state.products + penalty, state.moments) * self._analyser.adapts
-        self.blend = self._judge.blend(state.record)
+        self._slopes, self.blend = slopes, self._judge.blend(state.record)
         self.answer = partial(self._answer, np.vstack((np.eye(self._members), slopes)))
 
     def _answer(self, mixing: Floats, times: Ints, outputs: Floats) -> tuple[Floats, Floats | float]:

@@ -1,4 +1,4 @@
-"""Learning from lab results. What is learnt depends on the set of results, and not on the order in which they came."""
+"""Learning from lab results. They are filed by sampling time, so the order in which they come does not matter."""
 
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ from outfall.times import WEEK
 KEPT = 300  # results; the oldest are forgotten a batch at a time, because that means learning the others anew
 _BATCH = 50
 _SLOTS = 640
-_MEMORY = Memory(half_life=40, caution=10, latest=12)
+_MEMORY = Memory(half_life=40, caution=20, latest=12)
 
 
 class Sample(Struct, frozen=True, array_like=True):
@@ -85,7 +85,8 @@ class FromLabs:
         return np.vstack((self._spec.record, rows[:, : MEMBERS + self._members]), dtype=np.float32)[-KEPT:]
 
     def _is_news(self, result: LabResult) -> bool:
-        return result.tag == self._target and result.sampled > self._lab.last_sampled and np.isfinite(result.value)
+        low, high = self._site.tags[self._target].bounds
+        return result.tag == self._target and result.sampled > self._lab.last_sampled and low <= result.value <= high
 
     def _predicted_at(self, result: LabResult) -> int:
         stride = self.state.trail.stride

@@ -14,7 +14,8 @@ from outfall.engine.prediction.spec import Calendar, InputsSpec
 from outfall.site import Site
 from outfall.times import DAY, MINUTE, WEEK, to_datetime
 
-SOFT_LIMIT = 6.0  # standard deviations; beyond it inputs are compressed, but never cut off
+SOFT_LIMIT = 12.0  # standard deviations; beyond it inputs are compressed, but never cut off
+_ABSURD = 1e6  # standard deviations; more could overflow a graph
 _RANGE_MARGIN = 0.25  # of the training range, on each side
 _TICK = 5 * MINUTE  # the calendar's resolution; every time zone's offset is a multiple of it
 _FIRST_MONDAY = 4 * DAY
@@ -63,7 +64,7 @@ class Inputs:
             state.gaps = GapState(values[-1])
         else:
             outside = distance > self._reach
-            values, gaps = fill_gaps(spec, state.gaps, values)
+            values, gaps = fill_gaps(spec, state.gaps, values.clip(-_ABSURD, _ABSURD))
         if self._window:
             values, state.window = self._window.means(state.window, signals, values)
         parts = [self._averages(state, SOFT_LIMIT * np.arcsinh(values / SOFT_LIMIT))]

@@ -9,11 +9,14 @@ from outfall.engine.blocks import Floats, Ints
 from outfall.engine.prediction.spec import Belief, FilterSpec
 
 _MOST_TRUSTED = 5.0  # standard deviations; a result that is further off moves the belief as if it were this far
-_STARTLING = 3.0  # two such surprises in a row, the same way, are a real change of level and no slip of the pen
+
+# One wild result may be a slip of the pen. Two startling ones in a row are an upset, and set the fast level free to
+# follow. A longer run of surprises carries the bias past _SHIFTED: the plant has changed, and the slow level follows.
+_STARTLING, _BIAS_GAIN, _SHIFTED = 3.0, 0.15, 1.3
 
 
-def standardise(spec: FilterSpec, value: float) -> Floats:
-    standard: Floats = (np.where(spec.rooted, max(value, 0) ** 0.5, value) - spec.centre) / spec.scale
+def standardise(spec: FilterSpec, value: Floats | float) -> Floats:
+    standard: Floats = (np.where(spec.rooted, np.maximum(value, 0) ** 0.5, value) - spec.centre) / spec.scale
     return standard
 
 
@@ -32,13 +35,15 @@ def update(spec: FilterSpec, belief: Belief, time: int, value: float, outputs: F
     error = standardise(spec, value) - outputs[:members] - mean @ loads
     variance = covariance @ loads @ loads + noise
     surprise = error / np.sqrt(variance)
-    confirmed = np.minimum(surprise * np.sign(belief.surprise), belief.surprise * np.sign(surprise))
-    covariance[:, -2, -2] += variance * np.maximum((confirmed.clip(0) / _STARTLING) ** 2 - 1, 0)
+    bias = belief.bias + _BIAS_GAIN * (surprise.clip(-_STARTLING, _STARTLING) - belief.bias)
+    confirmed = np.minimum(surprise * np.sign(bias), belief.surprise * np.sign(bias)).clip(0)
+    covariance[:, -2, -2] += variance * np.maximum((confirmed / _STARTLING) ** 2 - 1, 0)
+    covariance[:, -1, -1] += variance * np.where(np.abs(bias) > _SHIFTED, confirmed**2, 0)
     shared = covariance @ loads
     deviation = np.sqrt(shared @ loads + noise)
     gain = shared / deviation[:, None]
     mean = mean + gain * (error / deviation).clip(-_MOST_TRUSTED, _MOST_TRUSTED)[:, None]
-    return Belief(time, mean, covariance - gain[:, :, None] * gain[:, None, :], surprise)
+    return Belief(time, mean, covariance - gain[:, :, None] * gain[:, None, :], surprise, bias)
 
 
 def answers(spec: FilterSpec, belief: Belief, times: Ints, outputs: Floats) -> tuple[Floats, Floats]:
@@ -52,4 +57,6 @@ def answers(spec: FilterSpec, belief: Belief, times: Ints, outputs: Floats) -> t
     loads = np.concatenate((features, fade[:, 0]), axis=1)
     variance = (loads @ belief.covariance[0] * loads).sum(axis=1) + (1 - fade[:, 0] ** 2) @ spec.drift[0]
     values = np.where(spec.rooted, np.maximum(linked, 0) ** 2 + unexplained, linked)
+    # The second member knows no time of day, so the two part most at hours at which nobody takes samples.
+    variance += (standard[:, 0] - standardise(spec, values[:, 1, None])[:, 0]) ** 2
     return values, np.sqrt(variance + spec.noise[0]) * spec.scale[0]

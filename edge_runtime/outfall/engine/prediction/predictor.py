@@ -106,9 +106,9 @@ class Predictor:
         if not missing:
             return ""
         faults = (Fault(fault or Fault.WAITING) for fault in signals.faults[row, self._site.columns(missing[:_NAMED])])
-        listed = ", ".join(f"{tag} ({fault.label})" for tag, fault in zip(missing, faults, strict=False))
-        listed += f" and {len(missing) - _NAMED} more" if missing[_NAMED:] else ""
-        return f"too few inputs are left; missing: {listed}" if np.isnan(value[row]) else f"made without {listed}"
+        listed = ", ".join(f"{tag} is {fault.label}" for tag, fault in zip(missing, faults, strict=False))
+        listed += f", and {len(missing) - _NAMED} more are missing" if missing[_NAMED:] else ""
+        return f"too few inputs are left: {listed}" if np.isnan(value[row]) else listed
 
     def _drivers(self, signals: Signals, table: Table, stretches: list[Stretch], row: int) -> list[Driver]:
         """The largest effects first. An effect is how much the prediction owes to an input not being at its usual."""

@@ -47,6 +47,7 @@ class Belief(Struct, frozen=True):
     mean: Floats
     covariance: Floats
     surprise: Floats  # the last result's error, in standard deviations
+    bias: Floats  # a moving average of those
 
 
 class LabSpec(Struct, frozen=True, tag=True):
