@@ -20,8 +20,8 @@ def verdicts(done):
 
 
 def test_a_healthy_installation(plant, trained):
-    plant.device.state.mkdir()
-    shutil.copy(trained.model, plant.device.state)
+    (plant.device.state / "models").mkdir(parents=True)
+    shutil.copy(trained.model, plant.device.state / "models")
     done = outfall("doctor", plant.site, "--state", plant.device.state, "--listen", "2s")
     found = verdicts(done)
     assert {found[subject] for subject in ("site file", "model", "broker", "tag ph", "tag flow")} == {"ok"}, done.stdout

@@ -21,7 +21,7 @@ from outfall.times import Duration
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_site(parser)
-    parser.add_argument("--model", type=Path, help="the bundle to check (default: the newest under --state)")
+    parser.add_argument("--model", type=Path, help="the bundle to check (default: the active one under --state)")
     parser.add_argument("--state", type=Path, metavar="DIR", help="the service's state folder")
     parser.add_argument(
         "--listen", type=duration, default="30s", metavar="DURATION", help="how long to listen (default: 30s; 0s: not)"
@@ -45,9 +45,8 @@ def _examine(arguments: Namespace) -> Iterator[Finding]:
     yield Finding("ok", "site file", f"{site.name}, with {len(site.tags)} tags and a step of {site.step}")
     yield (cpu := check_cpu())
     bundle = None
-    path = arguments.model or _newest_bundle(arguments.state)
-    if path is None or cpu.verdict == "FAIL":
-        yield Finding("note", "model", "not checked" + "; give a bundle as --model" * (path is None))
+    if cpu.verdict == "FAIL" or (path := arguments.model or _active_bundle(arguments.state)) is None:
+        yield Finding("note", "model", "not checked" + "; give a bundle as --model" * (cpu.verdict != "FAIL"))
     else:
         from outfall.doctor.model import check_model  # only once onnxruntime is known to load
 
@@ -58,8 +57,14 @@ def _examine(arguments: Namespace) -> Iterator[Finding]:
     yield from _examine_broker(site, router, bundle.model.profiles if bundle else {}, arguments.listen)
 
 
-def _newest_bundle(state: Path | None) -> Path | None:
-    return max(state.rglob("*.outfall") if state else (), key=lambda path: path.stat().st_mtime, default=None)
+def _active_bundle(state: Path | None) -> Path | None:
+    if state is None:
+        return None
+    from outfall.updates.store import ModelStore  # only once onnxruntime is known to load
+    from outfall.updates.viewing import FolderView
+
+    store = ModelStore(FolderView(state))
+    return store.bundle_path(store.roles.active) if store.roles.active else None
 
 
 def _examine_broker(

@@ -71,7 +71,7 @@ class Deployment:
                 self._shadow = None
                 self.store.change(self.store.roles.shadowing(None))
         if self.model_id is None:  # with no detector, nobody can say that an event is over
-            hold_alarms(self._site, outputs, len(block), limits=False)
+            hold_alarms(self._site, outputs, len(block), limits=self._comeback is not None)
         elif self._steps_to_hold > 0:
             hold_alarms(self._site, outputs, self._steps_to_hold, limits=True)
         self._steps_to_watch -= len(block)
@@ -153,10 +153,10 @@ class Deployment:
 
     def _fail(self, why: str) -> None:
         """Goes on with no model until the previous one is warm. A model with none before it is tried at a restart."""
-        failed, roles = self.model_id, self.store.roles
-        self._failure = f"Model {failed} failed: {why}"
+        roles = self.store.roles
+        self._failure = f"Model {self.model_id} failed: {why}"
         self.flush()
-        self.engine = self._recovery.without_model(failed)  # the old engine stopped in the middle of a step
+        self.engine = self._recovery.salvage(self.engine)
         self._recovery.save(self.engine)
         if roles.previous:
             self.store.change(roles.activating(roles.previous, keep_previous=False))

@@ -43,6 +43,13 @@ class Recovery:
         """What the sensor checks, lab checks and limits have gathered under a model, without running that model."""
         return self._recovered(None, model_id)
 
+    def salvage(self, failed: CheckedEngine) -> CheckedEngine:
+        """An engine with no model, from one that stopped in the middle of a step and so cannot be used as it is."""
+        engine = self.without_model(failed.model_id)
+        with suppress(Exception):  # if the model still does the steps that it did before, its limits' state is exact
+            engine.restore(self.engine(failed.model).snapshot())
+        return engine
+
     def resume(self, model: Model, checkpoint: Checkpoint) -> CheckedEngine:
         engine = CheckedEngine(self._site, model)
         engine.restore(checkpoint.snapshot)

@@ -8,9 +8,8 @@ import numpy as np
 from msgspec import Struct
 
 from outfall.engine.blocks import Floats, Signals
-from outfall.engine.grid import step_of
+from outfall.engine.prediction.from_labs import sample_step
 from outfall.site import Site
-from outfall.times import HOUR
 
 _MOST_ANSWERS = 10_000
 _LAB_DELAYS = 4  # a result may take this many times as long as usual, and still find its answers
@@ -26,14 +25,12 @@ class Duel:
     """One prediction. Where the wait for a result is very many steps, only every few steps' answers are kept."""
 
     def __init__(self, site: Site, name: str, most_results: int) -> None:
-        prediction, self._step, self._most_results = site.predictions[name], site.step, most_results
+        prediction, self._site, self._most_results = site.predictions[name], site, most_results
         tag = site.tags[prediction.target]
         self._target, self._is_lab = prediction.target, tag.is_lab
         (self._column,), self._horizon = site.columns([prediction.target]), site.steps_in(prediction.horizon)
-        sampling = site.steps_in(round(tag.composite.hours * HOUR)) if tag.composite else 1
-        wait = self._horizon + sampling + site.steps_in(_LAB_DELAYS * (tag.lab_delay or 0))
+        wait = self._horizon + 1 + site.steps_in(_LAB_DELAYS * (tag.lab_delay or 0))
         self._every = -(-wait // _MOST_ANSWERS)
-        self._window = max(sampling, self._every)
         self.state = DuelState()
 
     def advance(self, signals: Signals, first: Floats, second: Floats) -> None:
@@ -64,8 +61,9 @@ class Duel:
         return list(zip(signals.times[rows].tolist(), signals.measured[rows, self._column].tolist(), strict=True))
 
     def _score(self, time: int, result: float) -> None:
-        state, step = self.state, step_of(time, self._step)
-        during = state.answers[bisect_right(state.steps, step - self._window) : bisect_right(state.steps, step)]
-        if isfinite(result) and (known := [pair for pair in during if isfinite(sum(pair))]):
-            first, second = (sum(answers) / len(known) - result for answers in zip(*known, strict=True))
-            state.errors[time] = first, second
+        state, step = self.state, sample_step(self._site, self._target, time)
+        index = bisect_right(state.steps, step) - 1
+        if index >= 0 and step - state.steps[index] < self._every:
+            first, second = state.answers[index]
+            if isfinite(first + second + result):
+                state.errors[time] = first - result, second - result

@@ -70,7 +70,7 @@ class ModelStore:
         """A file's name is the digest of its content, so any damage shows."""
         if model in self._unstored:
             return self._unstored[model]
-        path = self._bundle_path(model)
+        path = self.bundle_path(model)
         try:
             if bundle_id(data := path.read_bytes()) == model:
                 return data
@@ -112,7 +112,7 @@ class ModelStore:
         self._unstored = {model: data for model, data in self._unstored.items() if model in self.roles.held}
         try:
             for model in list(self._unstored):
-                write_atomically(self._bundle_path(model), self._unstored[model])
+                write_atomically(self.bundle_path(model), self._unstored[model])
                 del self._unstored[model]
             for name in _COPIES:
                 write_atomically(self.path / name, msgspec.json.encode(self.roles))
@@ -128,9 +128,9 @@ class ModelStore:
             if path.stem not in self.roles.held:
                 path.unlink()
         if self.roles.active:
-            os.utime(self._bundle_path(self.roles.active))  # for `_guess_roles`
+            os.utime(self.bundle_path(self.roles.active))  # for `_guess_roles`
 
-    def _bundle_path(self, model: str) -> Path:
+    def bundle_path(self, model: str) -> Path:
         return self.path / f"{model}.outfall"
 
     def _read_roles(self, path: Path) -> Roles | None:
