@@ -41,7 +41,6 @@ def score(
 ) -> Section:
     target, predicted = site.predictions[name].target, outcome.predicted
     every = find_truths(site, name, signals)
-    baseline, guesses = no_model(site, name, signals, every, profiles[target].median)
     chosen = np.isin(every.row, outcome.rows) & ~np.isnan(predicted.value[every.row])
     truths, title = every[chosen], f"Prediction {name}"
     chart = _chart(site, name, signals, predicted, every)
@@ -49,11 +48,12 @@ def score(
         note = Note(f"No measurement of {target} falls on a step that {name} answered, so it cannot be scored.", True)
         return Section(title, [note, *chart], {"scored": 0})
     rows, value = truths.row, predicted.value[truths.row]
+    baseline, guesses = no_model(site, name, signals, every, rows, profiles[target].median)
     learners = {
         one: accuracy(truths.value, answers)
         for one, answers in zip(spec.ensemble.members, predicted.members[rows].T, strict=True)
     }
-    own, naive = accuracy(truths.value, value), accuracy(truths.value, guesses[chosen])
+    own, naive = accuracy(truths.value, value), accuracy(truths.value, guesses)
     classic = accuracy(truths.value, outcome.classic[rows]) if spec.rival else own
     covered = (predicted.low[rows] <= truths.value) & (truths.value <= predicted.high[rows])
     figures: dict[str, Any] = {"scored": len(truths), **msgspec.to_builtins(own), "coverage": float(covered.mean())}

@@ -48,8 +48,8 @@ def find_truths(site: Site, name: str, signals: Signals) -> Truths:
     return Truths(rows - horizon, known, time, values)[(rows >= horizon) & (rows - horizon < len(signals))]
 
 
-def no_model(site: Site, name: str, signals: Signals, truths: Truths, usual: float) -> tuple[str, Floats]:
-    """What it is, and its guess at each of all the truths. Before anything is known, it guesses `usual`."""
+def no_model(site: Site, name: str, signals: Signals, truths: Truths, rows: Ints, usual: float) -> tuple[str, Floats]:
+    """What it is, and its guess at some rows. Before anything is known, it guesses `usual`."""
     prediction = site.predictions[name]
     if site.tags[prediction.target].is_lab:
         smoothed, total, weight = [usual], 0.0, 0.0
@@ -57,8 +57,8 @@ def no_model(site: Site, name: str, signals: Signals, truths: Truths, usual: flo
             total, weight = (1 - _SMOOTHING) * total + value, (1 - _SMOOTHING) * weight + 1
             smoothed.append(total / weight)
         known = np.maximum.accumulate(np.maximum(truths.known, truths.row + 1))
-        return "the smoothed lab results", np.array(smoothed)[np.searchsorted(known, truths.row, "right")]
+        return "the smoothed lab results", np.array(smoothed)[np.searchsorted(known, rows, "right")]
     if not prediction.horizon:
-        return "its usual value", np.full(len(truths), usual)
+        return "its usual value", np.full(len(rows), usual)
     readings = signals.values[:, site.columns([prediction.target])]
-    return "the last reading", hold(readings, streak(np.isnan(readings), 0), np.array([usual]))[truths.row, 0]
+    return "the last reading", hold(readings, streak(np.isnan(readings), 0), np.array([usual]))[rows, 0]

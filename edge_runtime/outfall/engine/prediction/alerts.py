@@ -44,7 +44,7 @@ class ModelAlerts:
         if not up.any():
             return []
         rise, keep = (calm_for == 0) * Level.WARNING, up * Level.WARNING
-        return [Condition("model", f"{self._name}-range", rise, keep, lambda row: self._left(signals, row, left[row]))]
+        return [Condition("model", f"{self._name}.range", rise, keep, lambda row: self._left(signals, row, left[row]))]
 
     def error(self, state: AlertState, misses: list[tuple[slice, float]]) -> list[Condition]:
         """`misses` has an entry for each stretch of the block's rows."""
@@ -59,7 +59,7 @@ class ModelAlerts:
         for rows, share in raised:
             shares[rows] = share
         levels = (shares > 0) * Level.WARNING
-        return [Condition("model", f"{self._name}-error", levels, levels, lambda row: self._missed(shares, row))]
+        return [Condition("model", f"{self._name}.error", levels, levels, lambda row: self._missed(shares, row))]
 
     def _left(self, signals: Signals, row: int, left: Bools) -> tuple[str, dict[str, Any]]:
         spec, found = self._spec, {}

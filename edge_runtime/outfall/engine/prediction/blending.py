@@ -4,7 +4,7 @@ import numpy as np
 from msgspec import Struct
 
 from outfall.engine.blocks import Floats
-from outfall.engine.prediction.spec import MEMBERS, SPREAD, TRUTH, VALUE
+from outfall.engine.prediction.spec import DEGRADED, MEMBERS, SPREAD, TRUTH, VALUE
 
 COVERAGE = 0.9
 NORMAL_MARGIN = 1.645  # standard deviations that hold 90% of a normal distribution
@@ -67,7 +67,8 @@ class Judge:
         memory, scores = self._memory, self._scores(record)
         importance = 0.5 ** (np.arange(len(record))[::-1] / memory.half_life)
         errors = (record[:, MEMBERS:] - record[:, TRUTH, None]).astype(float)
-        misses = np.count_nonzero(scores[-memory.latest :] > self._trained_margin) / memory.latest
+        missed = (scores > self._trained_margin) & (record[:, DEGRADED] == 0)  # retraining mends no probe
+        misses = float(np.count_nonzero(missed[-memory.latest :]) / memory.latest)
         return Blend(
             blend_weights(errors, self._prior, memory.caution, importance), _margin(scores, importance**2), misses
         )

@@ -24,7 +24,7 @@ class GapState(Struct):
         return cls(np.zeros(inputs), np.full(inputs, LONG_AGO))
 
 
-class Stretch(Struct, frozen=True):
+class Outage(Struct, frozen=True):
     """Rows that lack the same inputs."""
 
     rows: slice
@@ -33,23 +33,26 @@ class Stretch(Struct, frozen=True):
     doubt: Floats  # for each row and lost input: from 0 while its last reading holds, to 1 when that says nothing
 
 
+class Loss(Struct, frozen=True):
+    """What the missing inputs cost each row."""
+
+    degraded: Bools
+    blind: Bools
+    variance: Floats  # that the stand-ins add to the error
+
+
 class Gaps(Struct, frozen=True):
     missing: Bools
-    stretches: list[Stretch]
+    outages: list[Outage]
 
-    def variance(self, reliance: Floats) -> Floats:
-        """What the stand-ins add to the variance of each row's error."""
-        variance = np.zeros(len(self.missing))
-        for stretch in self.stretches:
-            exposure = stretch.doubt * reliance[stretch.lost]
-            variance[stretch.rows] = (exposure @ stretch.covariance * exposure).sum(axis=1)
-        return variance
-
-    def blind(self, reliance: Floats) -> Bools:
-        """Too little is left when most inputs are gone, and with them most of what the model relies on."""
-        counted = self.missing.mean(axis=1)
-        blind: Bools = (counted == 1) | ((counted > 0.5) & (self.missing @ reliance**2 > 0.5 * reliance @ reliance))
-        return blind
+    def loss(self, reliance: Floats) -> Loss:
+        """A row is blind when most inputs are gone, and with them most of what the model relies on."""
+        variance, share = np.zeros(len(self.missing)), self.missing.mean(axis=1)
+        for outage in self.outages:
+            exposure = outage.doubt * reliance[outage.lost]
+            variance[outage.rows] = (exposure @ outage.covariance * exposure).sum(axis=1)
+        blind = (share == 1) | ((share > 0.5) & (self.missing @ reliance**2 > reliance @ reliance / 2))
+        return Loss((share > 0) & ~blind, blind, variance)
 
 
 def fill_gaps(spec: InputsSpec, state: GapState, values: Floats) -> tuple[Floats, Gaps | None]:
@@ -58,7 +61,7 @@ def fill_gaps(spec: InputsSpec, state: GapState, values: Floats) -> tuple[Floats
     age = streak(missing, 0 if state.missing_for is None else state.missing_for)
     held = np.vstack((state.last, hold(values, age, state.last)))
     at_failure = np.zeros(spec.covariance.shape) if state.at_failure is None else state.at_failure
-    filled, stretches = values.copy(), []
+    filled, outages = values.copy(), []
     for rows, lost in _patterns(missing):
         at_failure[age[rows.start] == 1] = held[rows.start].clip(-_WILD, _WILD)
         covariance, left = spec.covariance, ~lost
@@ -67,9 +70,9 @@ def fill_gaps(spec: InputsSpec, state: GapState, values: Floats) -> tuple[Floats
         share = spec.persistence[lost] ** age[rows, lost]
         filled[rows, lost] = values[rows, left].clip(-_WILD, _WILD) @ slopes + share * offsets
         unexplained = covariance[lost][:, lost] - covariance[lost][:, left] @ slopes
-        stretches.append(Stretch(rows, lost, unexplained, np.sqrt(1 - share**2)))
+        outages.append(Outage(rows, lost, unexplained, np.sqrt(1 - share**2)))
     state.last, state.missing_for, state.at_failure = held[-1].copy(), age[-1].copy(), at_failure
-    return filled, Gaps(missing, stretches) if stretches else None
+    return filled, Gaps(missing, outages) if outages else None
 
 
 def _patterns(missing: Bools) -> Iterator[tuple[slice, Bools]]:

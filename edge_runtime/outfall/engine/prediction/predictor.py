@@ -6,15 +6,16 @@ from functools import partial
 import numpy as np
 from msgspec import Struct
 
-from outfall.engine.blocks import Condition, Driver, Estimates, Fault, Floats, Signals
+from outfall.engine.blocks import Condition, Driver, Estimates, Fault, Floats, Ints, Signals
 from outfall.engine.graphs import Graph
 from outfall.engine.prediction.alerts import AlertState, ModelAlerts
 from outfall.engine.prediction.blending import NORMAL_MARGIN, Blend
 from outfall.engine.prediction.from_analyser import AnalyserState
 from outfall.engine.prediction.from_labs import LabState
+from outfall.engine.prediction.gaps import Loss
 from outfall.engine.prediction.inputs import Inputs, InputsState, Table, each_at_its_usual
 from outfall.engine.prediction.learning import Answer, learning_for
-from outfall.engine.prediction.spec import MEMBERS, SPREAD, TRUTH, VALUE, PredictorSpec
+from outfall.engine.prediction.spec import DEGRADED, MEMBERS, SPREAD, TRUTH, VALUE, PredictorSpec
 from outfall.site import Site
 
 _LONGEST_MEMORY = 45_000
@@ -39,7 +40,7 @@ class Stretch(Struct, frozen=True):
 class Predictor:
     def __init__(self, site: Site, name: str, spec: PredictorSpec, graphs: Mapping[str, Graph]) -> None:
         self._site, self._spec, self._graph = site, spec, graphs[spec.ensemble.graph]
-        self._members = len(spec.ensemble.members)
+        self._answers = slice(MEMBERS, MEMBERS + len(spec.ensemble.members))  # their columns in a snapshot
         self._inputs = Inputs(site, name, spec.ensemble.inputs)
         self._alerts = ModelAlerts(site, name, spec.ensemble.inputs)
         self._learning = learning_for(site, name, spec)
@@ -60,39 +61,46 @@ class Predictor:
         return self._learning.record()
 
     def advance(self, signals: Signals) -> tuple[Estimates, list[Condition]]:
-        spec, state, learning = self._spec, self._state, self._learning
+        state, learning = self._state, self._learning
         table = self._inputs.advance(state.inputs, signals)
         outputs = self._graph.run({"inputs": table.cells})[0]
-        snapshots = np.empty((len(outputs), MEMBERS + self._members + outputs.shape[1]))
-        snapshots[:, TRUTH], snapshots[:, MEMBERS + self._members :] = np.nan, outputs
+        snapshots = np.zeros((len(outputs), self._answers.stop + outputs.shape[1]))
+        snapshots[:, TRUTH], snapshots[:, self._answers.stop :] = np.nan, outputs
+        loss = table.gaps.loss(self._spec.reliance) if table.gaps else None
         reach, stretches = np.empty(len(outputs)), []
-        lost = (table.gaps.variance(spec.reliance), table.gaps.blind(spec.reliance)) if table.gaps else None
         for rows in learning.stretches(signals):
-            blend = learning.blend
-            members, spread = learning.answer(signals.times[rows], outputs[rows])
-            value = members @ blend.weights
-            if table.gaps and lost:
-                wider = np.sqrt(spread**2 + lost[0][rows] * (NORMAL_MARGIN / blend.margin) ** 2)
-                spread = np.maximum(wider, np.where(table.gaps.missing[rows].any(axis=1), _LEAST_WIDENING, 1) * spread)
-                value[lost[1][rows]] = members[lost[1][rows]] = np.nan
-            part = snapshots[rows]
-            part[:, VALUE] = np.maximum(value, 0) if spec.non_negative else value
-            part[:, SPREAD], part[:, MEMBERS : MEMBERS + self._members] = spread, members
-            reach[rows] = blend.margin * spread
+            stretch, part = Stretch(rows, learning.answer, learning.blend), snapshots[rows]
+            self._estimate(part, stretch, signals.times[rows], outputs[rows])
+            if loss:
+                self._degrade(part, stretch, loss)
+            reach[rows] = stretch.blend.margin * part[:, SPREAD]
             learning.remember(signals, rows, part)
-            stretches.append(Stretch(rows, learning.answer, blend))
+            stretches.append(stretch)
         conditions = self._alerts.range(state.alerts, signals, table.outside)
         conditions += self._alerts.error(state.alerts, [(one.rows, one.blend.misses) for one in stretches])
         value = snapshots[:, VALUE].copy()
         estimates = Estimates(
             value,
             *self._interval(value, reach),
-            table.gaps.missing.any(axis=1) & ~np.isnan(value) if table.gaps else np.zeros(len(value), bool),
+            snapshots[:, DEGRADED] > 0,
             partial(self._reason, signals, table, value),
             partial(self._drivers, signals, table, stretches),
-            snapshots[:, MEMBERS : MEMBERS + self._members].astype(np.float32),
+            snapshots[:, self._answers].astype(np.float32),
         )
         return estimates, conditions
+
+    def _estimate(self, snapshots: Floats, stretch: Stretch, times: Ints, outputs: Floats) -> None:
+        members, snapshots[:, SPREAD] = stretch.answer(times, outputs)
+        value = members @ stretch.blend.weights
+        snapshots[:, VALUE] = np.maximum(value, 0) if self._spec.non_negative else value
+        snapshots[:, self._answers] = members
+
+    def _degrade(self, snapshots: Floats, stretch: Stretch, loss: Loss) -> None:
+        degraded, blind, spread = loss.degraded[stretch.rows], loss.blind[stretch.rows], snapshots[:, SPREAD]
+        wider = np.sqrt(spread**2 + loss.variance[stretch.rows] * (NORMAL_MARGIN / stretch.blend.margin) ** 2)
+        snapshots[:, SPREAD] = np.where(degraded, np.maximum(wider, _LEAST_WIDENING * spread), spread)
+        snapshots[:, DEGRADED] = degraded
+        snapshots[blind, VALUE] = snapshots[blind, self._answers] = np.nan
 
     def _interval(self, value: Floats, reach: Floats) -> tuple[Floats, Floats]:
         if not self._spec.non_negative:

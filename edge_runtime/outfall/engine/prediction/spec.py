@@ -6,7 +6,7 @@ from outfall.engine.blocks import Floats
 
 # The columns of a snapshot, which is one step as the predictor saw it. The members' answers follow; then come the
 # graph's outputs. A record is a table of snapshots whose truth has since been measured, cut off after the members.
-TRUTH, VALUE, SPREAD, MEMBERS = range(4)
+TRUTH, VALUE, SPREAD, DEGRADED, MEMBERS = range(5)
 
 
 class Calendar(Struct, frozen=True):
