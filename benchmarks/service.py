@@ -30,7 +30,7 @@ BURST = 5000
 
 def pickle_stack(plant, path):
     values = plant.values(1500)
-    learners = {"pls": PLSRegression(4), "svr": SVR(), "net": MLPRegressor([32], max_iter=100)}
+    learners = {"pls": PLSRegression(4), "svr": SVR(), "net": MLPRegressor(hidden_layer_sizes=[32], max_iter=100)}
     stack = StackingRegressor([*learners.items(), ("trees", GradientBoostingRegressor())], LinearRegression(), cv=3)
     with warnings.catch_warnings(action="ignore"):
         path.write_bytes(pickle.dumps(make_pipeline(StandardScaler(), stack).fit(values, plant.lab_value(values, 0))))

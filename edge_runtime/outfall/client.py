@@ -2,14 +2,17 @@
 
 import ipaddress
 import os
-import ssl
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from paho.mqtt.client import Client, MQTTv5, MQTTv311
 from paho.mqtt.enums import CallbackAPIVersion
 
 from outfall.errors import OutfallError
 from outfall.site.broker import Broker
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
 
 KEEPALIVE_S = 20
 
@@ -35,7 +38,9 @@ def new_client(broker: Broker, client_id: str = "", *, lasting: bool = False) ->
     return client
 
 
-def _tls_context(broker: Broker) -> ssl.SSLContext:
+def _tls_context(broker: Broker) -> "SSLContext":
+    import ssl
+
     cert_file = os.environ.get("OUTFALL_CERT_FILE", broker.cert_file)
     try:
         context = ssl.create_default_context(cafile=broker.ca_file)

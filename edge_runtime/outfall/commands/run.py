@@ -1,12 +1,12 @@
 """`outfall run`."""
 
 import logging
-import os
 import signal
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from outfall.arguments import add_site
+from outfall.device import footprint
 from outfall.errors import OutfallError
 from outfall.site import Site, load_site
 
@@ -23,7 +23,7 @@ def run(arguments: Namespace) -> None:
     if not arguments.replay:
         _check_topics(site, arguments.site)
     logging.basicConfig(level=logging.INFO, format="%(levelname)s %(message)s")
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # before numpy loads: its idle threads cost memory and start-up time
+    footprint.trim(tls=site.broker.uses_tls)
     from outfall.device.clock import Clock
     from outfall.device.service import Service
 

@@ -1,7 +1,6 @@
 """A limit's lab results and the flows that go with them, and what they add up to."""
 
 import math
-import statistics
 from bisect import bisect_left
 from itertools import pairwise
 
@@ -107,7 +106,7 @@ class Samples:
     def _still_to_come(self, times: list[int], period: Period, last: int) -> int:
         """At the usual spacing. While that is unknown, the results so far are all that can be counted on."""
         gaps = [later - earlier for earlier, later in pairwise(times[-_SPACINGS:])]
-        spacing = self._tag.lab_every or statistics.median(gaps or [math.inf])
+        spacing = self._tag.lab_every or (sorted(gaps)[len(gaps) // 2] if gaps else math.inf)
         return int((period.end + self._half_sample - 1 - last) / spacing)
 
     def _mean(self, record: Record, samples: list[int]) -> float:
@@ -119,7 +118,8 @@ class Samples:
                 values = [value * flow * limit.load.factor for value, flow in zip(values, flows, strict=True)]
             else:
                 weights = [UNKNOWN_FLOW if math.isnan(flow) else flow for flow in flows]
-        return statistics.fmean(values, weights) if sum(weights) else math.nan
+        total = sum(value * weight for value, weight in zip(values, weights, strict=True))
+        return total / sum(weights) if sum(weights) else math.nan
 
     def _flow(self, record: Record, sampled: int) -> float:
         """The mean of the sample's day, or else of the nearest day that has one."""
