@@ -79,10 +79,18 @@
         enabled: true
         state: started
 
-    - name: Wait until it is online and hears its sensors
+    - name: Look for a model
+      ansible.builtin.find:
+        path: /var/lib/outfall
+        pattern: "*.outfall"
+        recurse: true
+      register: models
+
+    # A device that has never been flashed cannot see yet, so it need only be online.
+    - name: Wait until it is online and can see
       ansible.builtin.command: "{{ as_service }} outfall status {{ site }}"
       register: status
-      until: status.rc == 0
+      until: "status.rc == 0 or (models.matched == 0 and ': online, ' in status.stdout)"
       retries: "{{ patience_s | default(300) | int // 10 }}"
       delay: 10
       changed_when: false
