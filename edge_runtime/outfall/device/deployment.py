@@ -88,8 +88,8 @@ class Deployment:
             if self._comeback and (engine := self.engine_from(self._comeback)):
                 self._swap(engine)
                 self._notice(f"{self._failure}. Rolled back to {self.model_id}")
-        except OutfallError as error:
-            self._comeback, self._failure = None, f"{self._failure}. The previous model cannot run either: {error}"
+        except Exception as error:
+            self._give_up(error)
 
     def try_out(self, bundle: bytes) -> "Trial":
         from outfall.updates.trial import Brief, Trial
@@ -162,8 +162,12 @@ class Deployment:
             self.store.change(roles.activating(roles.previous, keep_previous=False))
             try:
                 self._comeback = self.try_out(self.store.read(roles.previous))
-            except OutfallError as error:
-                self._failure += f". The previous model cannot run either: {error}"
+            except Exception as error:
+                self._give_up(error)
+
+    def _give_up(self, error: Exception) -> None:
+        self._comeback = None
+        self._failure += f". The previous model cannot run either: {describe_failure(error)}"
 
     def _swap(self, engine: CheckedEngine) -> None:
         self._cancel_comeback()

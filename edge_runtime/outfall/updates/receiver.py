@@ -14,6 +14,7 @@ from outfall.site import Site
 from outfall.updates.limits import TRANSFER_SILENCE
 from outfall.updates.orders import Order, check_time, ticket_of, verify
 from outfall.updates.requests import Offer, Piece, Progress
+from outfall.updates.soundness import describe_failure
 from outfall.updates.store import Outcome, Roles
 from outfall.updates.trial import Trial
 
@@ -90,8 +91,8 @@ class Receiver:
         """Runs a stage, and ends the job if that has settled it."""
         try:
             stage(job)
-        except OutfallError as error:
-            self._store.change(replace(self._store.roles, outcome=Outcome(job.ticket, False, str(error))))
+        except Exception as error:  # no update may take the service down
+            self._store.change(replace(self._store.roles, outcome=Outcome(job.ticket, False, describe_failure(error))))
         if (outcome := self._store.roles.outcome) and outcome.ok is not None:
             self._job = None
             log.info(

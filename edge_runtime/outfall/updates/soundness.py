@@ -61,4 +61,4 @@ def _is_whole(outputs: Outputs) -> bool:
 
 
 def describe_failure(error: Exception) -> str:
-    return (str(error) if isinstance(error, OutfallError) else f"{type(error).__name__}: {error}")[:400]
+    return (str(error) if isinstance(error, OutfallError) else f"{type(error).__name__}: {error}")[:1000]

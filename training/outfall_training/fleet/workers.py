@@ -3,19 +3,18 @@
 import copyreg
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from joblib import Parallel, delayed, parallel_config
+from joblib import Parallel, delayed
 
 from outfall.bundle import Bundle
 from outfall.errors import OutfallError
 from outfall_training.terminal import console
 
 T = TypeVar("T")
-_CONNECT_S = 10
 
 copyreg.pickle(Bundle, lambda bundle: (Bundle, (bundle.data,)))  # it comes back from a worker as its bytes
 
@@ -58,18 +57,11 @@ def _attempt(action: Callable[[], T]) -> T | OutfallError:
         return OutfallError(str(error))
 
 
-@contextmanager
-def _backend(scheduler: str | None) -> Iterator[None]:
+def _backend(scheduler: str | None) -> AbstractContextManager[None]:
     if scheduler is None:
-        yield
-        return
+        return nullcontext()
     try:
-        from distributed import Client
-
-        client = Client(scheduler, timeout=_CONNECT_S)  # type: ignore[no-untyped-call]
+        from outfall_training.fleet.cluster import on_cluster
     except ModuleNotFoundError:
         raise OutfallError('--scheduler needs Dask; run pip install ".[dask]" in Outfall\'s folder') from None
-    except (OSError, ValueError) as error:
-        raise OutfallError(f"cannot reach a Dask scheduler at {scheduler}: {error}") from None
-    with client, parallel_config("dask"):
-        yield
+    return on_cluster(scheduler)
