@@ -39,7 +39,7 @@ def test_a_drifted_plant_goes_through_alert_retrain_shadow_and_promotion(rehears
     works, plant = rehearsal, drifted(3400)
     works.start()
     works.replay(rows(plant, 0, 2400))
-    drift = works.hear.expect("alerts/model/cod_now-range", active=True)
+    drift = works.hear.expect("alerts/model/cod_now.range", active=True)
     assert "retrain" in drift["message"]
 
     assert command("retrain", works.file, "--replay") == 0
@@ -60,7 +60,7 @@ def test_a_drifted_plant_goes_through_alert_retrain_shadow_and_promotion(rehears
     works.replay(afterwards := rows(plant, 2900, 3400))
     works.hear.expect("predictions/cod_now", time=format_time(int(plant["time"][-1])))
     assert error_of(works, challenger.id, afterwards) < scores["active"] / 2
-    assert works.hear.expect("alerts/model/cod_now-range", active=False)["id"] == drift["id"]
+    assert works.hear.expect("alerts/model/cod_now.range", active=False)["id"] == drift["id"]
 
 
 def test_the_record_holds_own_values_corrected_results_and_verdicts(rehearsal):

@@ -41,8 +41,8 @@ def pull(site: Site, pages: Pages) -> Pulled:
         steps.add(stretch)
     results = read_page(pages("results", 0), Results)
     labs = {(lab.sampled, lab.tag): lab.value for lab in results.labs if site.is_lab(lab.tag)}
-    tables = [*steps.tables, _wide(steps.late_readings()), _wide([(*key, value) for key, value in labs.items()])]
-    table = _merged(site, tables)
+    entered = pl.DataFrame([(*key, value) for key, value in labs.items()], _READINGS, orient="row")
+    table = _merged(site, [*steps.tables, _wide(steps.late_readings()), _wide(entered)])
     if table.is_empty():
         raise OutfallError(f"{site.name} has recorded no readings yet; see `outfall status`")
     times = steps.times()
@@ -68,42 +68,43 @@ class _Steps:
         self._site = site.as_modelled()
         self._engine = Engine(self._site)
         self.tables: list[pl.DataFrame] = []
-        self._late: list[tuple[int, str, float, int]] = []  # with the end of its step
-        self._paused: set[tuple[int, str]] = set()
+        self._late = [pl.DataFrame(schema={**_READINGS, "end": pl.Int64})]  # each with the end of its step
+        self._paused = [self._late[0].select("end", "tag")]
 
     def add(self, stretch: Stretch) -> None:
-        site, layout, names = self._site, stretch.layout, list(self._site.tags)
+        site, layout = self._site, stretch.layout
         if layout.step != self._engine.site.step:
             self._engine = Engine(replace(site, step=Duration(layout.step)))
         units = zip(layout.tags, layout.units, strict=True)
         same = [tag for tag, unit in units if tag in site.tags and site.tags[tag].unit == unit]
         then, now = [layout.tags.index(tag) for tag in same], site.columns(same)
         for stored in stretch.blocks:
-            block = Block.empty(stored.first, len(stored), len(names))
+            block = Block.empty(stored.first, len(stored), len(site.tags))
             block.values[:, now], block.marks[:, now] = stored.values[:, then], stored.marks[:, then]
-            signals = self._engine.advance(block).signals
-            values = np.where(np.isnan(signals.measured), np.nan, block.own_values)
-            if (filled := ~np.isnan(values).all(axis=1)).any():
-                table = pl.DataFrame(values[filled], names, orient="row", nan_to_null=True)
-                self.tables.append(table.with_columns(pl.Series(_TIME, signals.times[filled], pl.Int64)))
-            rows, columns = np.nonzero(signals.faults == Fault.MAINTENANCE)
-            self._paused.update(zip(signals.times[rows].tolist(), (names[c] for c in columns), strict=True))
-        for reading in stretch.late:
-            if reading.tag in same and reading.time is not None:
-                end = step_of(reading.time, layout.step) * layout.step
-                self._late.append((reading.time, reading.tag, reading.value, end))
+            self._add_block(block)
+        late = pl.DataFrame([(one.time, one.tag, one.value) for one in stretch.late], _READINGS, orient="row")
+        late = late.filter(pl.col("tag").is_in(same))
+        self._late.append(late.with_columns(end=step_of(late[_TIME].to_numpy(), layout.step) * layout.step))
 
-    def late_readings(self) -> list[tuple[int, str, float]]:
-        return [(time, tag, value) for time, tag, value, end in self._late if (end, tag) not in self._paused]
+    def late_readings(self) -> pl.DataFrame:
+        return pl.concat(self._late).join(pl.concat(self._paused), ["end", "tag"], "anti", maintain_order="left")
 
     def times(self) -> Ints:
-        late = np.array([end for *_, end in self._late], np.int64)
-        return np.unique(np.concatenate([late, *(table[_TIME].to_numpy() for table in self.tables)]))
+        ends = [*(table[_TIME] for table in self.tables), *(late["end"] for late in self._late)]
+        return np.unique(np.concatenate(ends))
+
+    def _add_block(self, block: Block) -> None:
+        signals, names = self._engine.advance(block).signals, list(self._site.tags)
+        values = np.where(np.isnan(signals.measured), np.nan, block.own_values)
+        filled = ~np.isnan(values).all(axis=1)
+        table = pl.DataFrame(values[filled], names, orient="row").fill_nan(None)
+        self.tables.append(table.with_columns(pl.Series(_TIME, signals.times[filled], pl.Int64)))
+        rows, columns = np.nonzero(signals.faults == Fault.MAINTENANCE)
+        self._paused.append(pl.DataFrame({"end": signals.times[rows], "tag": pl.Series(names).gather(columns)}))
 
 
-def _wide(readings: list[tuple[int, str, float]]) -> pl.DataFrame:
-    table = pl.DataFrame(readings, _READINGS, orient="row")
-    return table.pivot("tag", index=_TIME, values="value", aggregate_function="last")
+def _wide(readings: pl.DataFrame) -> pl.DataFrame:
+    return readings.pivot("tag", index=_TIME, values="value", aggregate_function="last")
 
 
 def _merged(site: Site, tables: list[pl.DataFrame]) -> pl.DataFrame:
