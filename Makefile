@@ -21,6 +21,7 @@ benchmark: $(VENV)/installed
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/python -m pip install --quiet --editable ".[dev]"
+	$(VENV)/bin/python -m compileall -q edge_runtime training
 	touch $@
 
 include deploy/package.mk

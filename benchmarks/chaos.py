@@ -49,12 +49,14 @@ def judge(stored, heard):
     first_copies = {}
     altered = sum(first_copies.setdefault(alert["sequence"], alert) != alert for alert in heard)
     order = list(first_copies)
+    neighbours = [(a, b) for a, b in pairwise(sorted(order)) if b - a < 100]  # a restart skips many more numbers
+    skipped = [number for before, after in neighbours for number in range(before, after)]
     by_alarm = groupby(sorted(first_copies.values(), key=lambda alert: alert["name"]), lambda alert: alert["name"])
     pairs = [pair for _, alerts in by_alarm for pair in pairwise(alerts)]
     return {
         "changes": len(order),
         "duplicates": len(heard) - len(order),
-        "lost": len({*stored, *range(min(order), max(order) + 1)} - set(order)),
+        "lost": len({*stored, *skipped} - set(order)),
         "altered": altered + sum(first_copies.get(number, alert) != alert for number, alert in stored.items()),
         "out of order": sum(later < earlier for earlier, later in pairwise(order)),
         "ids changed": sum(before["active"] and before["id"] != after["id"] for before, after in pairs),

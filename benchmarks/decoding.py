@@ -63,13 +63,3 @@ def figures():
             decode = partial(router.decode, topic, encode(values), False)
             assert [reading.value for reading in decode()] == list(values.values()), title
             yield title, size, microseconds(decode), microseconds(partial(json.loads, json.dumps(values).encode()))
-
-
-def report():
-    print("| Format | Values | µs a message | × `json.loads` of a flat one |\n|---|--:|--:|--:|")
-    for title, size, ours, plain in figures():
-        print(f"| {title} | {size} | {ours:,.1f} | {ours / plain:.1f} |", flush=True)
-
-
-if __name__ == "__main__":
-    report()

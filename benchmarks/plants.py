@@ -35,8 +35,8 @@ class Plant:
         first, second = (self.sensors.index(name) for name in self.group(number, self.inputs)[:2])
         return 50 + 3 * (values[..., first] - 100) - 2 * (values[..., second] - 100)
 
-    def columns(self, steps, seed=0):
-        values, rows = self.values(steps, seed), np.arange(steps)
+    def columns(self, steps, seed=0, start=0):
+        values, rows = self.values(steps, seed), start + np.arange(steps)
         columns = {
             "time": START_MS + rows * Duration.parse(self.step),
             **dict(zip(self.sensors, values.T, strict=True)),
@@ -45,8 +45,8 @@ class Plant:
             columns[f"lab{number}"] = np.where(rows % LAB_EVERY, np.nan, self.lab_value(values, number).round(1))
         return columns
 
-    def write_history(self, path, steps, seed=0):
-        return write_history(path, self.columns(steps, seed))
+    def write_history(self, path, steps, seed=0, start=0):
+        return write_history(path, self.columns(steps, seed, start))
 
     def write_site(self, path, port=1883, extra=""):
         lines = ['name = "bench"', f'step = "{self.step}"', f'broker.url = "mqtt://127.0.0.1:{port}"']

@@ -23,9 +23,10 @@ from outfall.engine.blocks import Block
 from outfall.engine.grid import Grid, step_of
 from outfall.site import load_site
 from outfall.times import parse_time
+from tests.rig import wait_until
 
 PACED_STEPS = 50
-BURST = 5000
+BURST = 5000  # messages of 25 tags, or as many readings
 
 
 def pickle_stack(plant, path):
@@ -49,11 +50,11 @@ def peak_mb(process):
     return int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
 
-def start(command, hear):
+def start(command, hear, patience_s=60):
     """The process, and the seconds until it said that it was online."""
     heard, started = len(hear.heard), time.perf_counter()
     process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
-    hear.expect("status", since=heard, state="online")
+    wait_until(lambda: any(body["state"] == "online" for body in hear.bodies("status", heard)), seconds=patience_s)
     return process, time.perf_counter() - started
 
 
@@ -71,7 +72,8 @@ def measure(command, plant, hear, step_s):
         warm = cpu_s(process)
         pace(hear, frames[PACED_STEPS : 2 * PACED_STEPS], step_s)
         paced, began = cpu_s(process), time.perf_counter()
-        for number in range(BURST):
+        burst = BURST * 25 // plant.tags
+        for number in range(burst):
             hear.publish("plant/frame", frames[number % len(frames)], qos=0)
         step_cost, spent = (paced - warm) / PACED_STEPS, paced
         while time.sleep(1) or cpu_s(process) - spent > 0.02 + 2 * step_cost / step_s:
@@ -81,7 +83,7 @@ def measure(command, plant, hear, step_s):
             "start-up, s": start_s,
             "peak memory, MB": peak_mb(process),
             "CPU a step, µs": step_cost * 1e6,
-            "CPU a message in a burst, µs": (cpu_s(process) - paced - steps * step_cost) / BURST * 1e6,
+            "CPU a message in a burst, µs": (cpu_s(process) - paced - steps * step_cost) / burst * 1e6,
         }
     finally:
         process.kill()
@@ -97,6 +99,7 @@ def alert_delay_ms(command, plant, hear, step_s):
             delays.append(time.time() * 1000 - parse_time(json.loads(message.payload)["time"]))
 
     process, _ = start(command, hear)
+    hear.client.subscribe("outfall/bench/alerts/limit/s0")
     hear.client.message_callback_add("outfall/bench/alerts/limit/s0", note)
     pace(hear, [json.dumps(calm | {"s0": 100 + 50 * (number // 2 % 2)}) for number in range(80)], step_s)
     hear.client.message_callback_remove("outfall/bench/alerts/limit/s0")

@@ -68,6 +68,14 @@ def test_a_full_disk_still_alerts_and_stores_it_all_once_there_is_room(plant):
     assert "it was 51" in outfall("lab", plant.site, "cod", "52", "--sampled", "2026-03-02").stdout
 
 
+def test_a_first_start_on_a_full_disk_alerts_and_recovers(plant):
+    plant.device.command[:0] = "prlimit", "--fsize=0:unlimited"
+    plant.device.start()
+    plant.hear.expect("alerts/system/disk", active=True)
+    resource.prlimit(plant.device.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    plant.hear.expect("alerts/system/disk", active=False)
+
+
 def test_systemd_hears_that_it_is_ready_and_then_that_it_makes_progress(plant, tmp_path):
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         systemd.bind(f"\0outfall-test-{plant.broker.port}")

@@ -45,6 +45,10 @@ class Database:
         self.failure = None
         return True
 
+    def is_sound(self) -> bool:
+        """Tries again to open one that could not be opened, since its next write may be days away."""
+        return self.failure is None or (self._connection is None and self.write())
+
     def set_aside(self, why: object) -> None:
         self.close()
         self._folder.set_aside(self.path, why)

@@ -43,7 +43,7 @@ class Ledger:
         self._unstored: list[Statement] = []
         self._unstored_replies: dict[str, Reply] = {}
         alarms = self._load()
-        self.alarms = Alarms(alarms, max((alert.sequence for alert in self.latest.values()), default=first_sequence))
+        self.alarms = Alarms(alarms, max([first_sequence, *(alert.sequence for alert in self.latest.values())]))
         self.database.on_reset = self._store_everything
 
     def commit(self) -> list[Alert]:

@@ -40,7 +40,7 @@ class Service:
         self._topics = Topics(site.name, replay)
         self._own = self._topics.root + "/"
         self._folder = StateFolder(state, replay=replay)
-        # Starting from the time keeps the sequence rising even if the ledger is lost.
+        # Starting from the time keeps the sequence rising even if the ledger is lost, or restored from a backup.
         self.ledger = Ledger(self._folder, 0 if replay else clock.now())
         self.monitor = Monitor(site, self._folder, model, clock.now())
         self._desk = Desk(self.ledger)
@@ -199,7 +199,9 @@ class Service:
         if link.ready:
             self._linked = self._clock.elapsed()
         stores = self._databases()
-        failure = next((store.failure for store in stores if store.failure), self.monitor.deployment.store.failure)
+        failure = next(
+            (store.failure for store in stores if not store.is_sound()), self.monitor.deployment.store.failure
+        )
         problems = {"model": self.monitor.deployment.problem, "disk": failure and f"Cannot store data: {failure}"}
         if link.ready:
             problems["broker"] = link.problem or self._courier.denial
