@@ -10,12 +10,13 @@ from outfall.engine.detection.scoring import Scored
 from outfall_training.detection.labels import Labels
 from outfall_training.detection.tally import alerting, false_alarms, weeks_in
 
-RELEASE = 0.45  # of the HRL
+_RELEASE = 0.45  # of the HRL
 _LOWEST = math.log(2)  # at which one sensor is as likely in an event as not
 _LEVELS = np.geomspace(100, _LOWEST, 170)
 _LEAST_ALARMS = 3  # that the budget must allow in the history, for counting to tell
 _MARGINAL = 2, 4  # alerts that peak between these scores are taken to be normal water, not events
-_LOWEST_CEILING = 3.0  # at a budget of one a week or more
+_FURTHEST_FORETOLD = 4.0  # from a short history, so that a large shift of one sensor is still caught
+_LOWEST_CEILING = 3.3  # at a budget of one a week or more
 
 
 class Calibration(Struct, frozen=True):
@@ -29,12 +30,16 @@ class Calibration(Struct, frozen=True):
         return self.weeks < self.weeks_needed
 
 
+def release_level(hrl: float) -> float:
+    return max(_RELEASE * hrl, min(hrl, _LOWEST))
+
+
 def calibrate(scored: Scored, labels: Labels, budget: float, step: int) -> Calibration:
     seen = ~np.isnan(scored.score) & ~labels.in_event
     weeks, everywhere = weeks_in(seen, step), np.ones_like(seen)
 
     def rate(hrl: float, rows: Bools = everywhere) -> float:
-        return false_alarms(alerting(scored, hrl, RELEASE * hrl) & rows, labels.in_event, step) / weeks
+        return false_alarms(alerting(scored, hrl, release_level(hrl)) & rows, labels.in_event, step) / weeks
 
     def lowest_within_budget(rows: Bools) -> float:
         hrl = _LEVELS[0]
@@ -56,5 +61,5 @@ def calibrate(scored: Scored, labels: Labels, budget: float, step: int) -> Calib
         hrl = max(min(hrl, ceiling), lowest_within_budget(labels.judged_normal))
     needed = _LEAST_ALARMS / budget
     if weeks < needed:
-        hrl = max(hrl, foretold(1, rate(1))) + 1 - weeks / needed
+        hrl = max(hrl, min(foretold(1, rate(1)), _FURTHEST_FORETOLD)) + 1 - weeks / needed
     return Calibration(hrl, weeks, needed, rate(hrl))

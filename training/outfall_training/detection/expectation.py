@@ -14,7 +14,7 @@ from outfall.times import DAY, HOUR, SECOND
 
 # Lags are at least three apart: a spike in the past then spoils at most two residuals in a row.
 _LAGS = np.array([4, 7, 10, 13, 16, 19, 25])
-_HORIZONS = 4, 7, 13
+_HORIZONS = 4, 10, 19
 _USUAL = 0.9  # the quantile of a residual's size that is its scale
 _FLOOR = 0.5  # how far a calm spell may shrink a scale
 _FORECAST_ROWS = 30_000

@@ -12,7 +12,7 @@ from outfall.engine.graphs import Graph
 from outfall.errors import OutfallError
 from outfall.site import Site
 from outfall.times import WEEK, format_time, roughly
-from outfall_training.detection.budget import RELEASE, Calibration, calibrate
+from outfall_training.detection.budget import Calibration, calibrate, release_level
 from outfall_training.detection.classic import export_classic, fit_classic, whole_events
 from outfall_training.detection.examples import gather_examples
 from outfall_training.detection.expectation import learn_expectation
@@ -96,7 +96,7 @@ def _fit_default(job: Job) -> Learnt:
     scored = Scorer(site, job.name, spec, graph).score(job.signals)
     found = calibrate(scored, job.labels, detector.false_alarms_per_week, site.step)
     spec = replace(
-        spec, hrl=found.hrl, release=RELEASE * found.hrl, smallest=smallest_changes(history, graph, found.hrl)
+        spec, hrl=found.hrl, release=release_level(found.hrl), smallest=smallest_changes(history, graph, found.hrl)
     )
     graphs = {spec.graph: model}
 

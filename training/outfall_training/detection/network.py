@@ -4,19 +4,23 @@ A sensor's output is the log of the odds that it is in an event. Its share of th
 the score is the log-likelihood ratio of "some of these sensors moved", whichever and however many they are.
 """
 
+import math
+
 import numpy as np
 from msgspec import Struct
 from sklearn.cluster import KMeans
 from sklearn.linear_model import LogisticRegression
 
 from outfall.engine.blocks import Floats
-from outfall.engine.detection.spec import RESIDUALS, TO_BASELINE
+from outfall.engine.detection.spec import FORECASTS, RESIDUALS, TO_BASELINE
 from outfall.engine.graphs import Graph
 from outfall_training.detection.examples import Examples
 from outfall_training.export import GraphBuilder, check_parity
 
 _CENTROIDS = 64
 _KNEE, _REACH = 2.0, 4.0  # features are squeezed by asinh(x / knee), and clipped at the reach
+_BLATANT, _STEEPNESS = math.asinh(6 / _KNEE), 4.0  # from 6 scales out; see `_excess`
+_SUDDEN_AND_FAR = np.array([FORECASTS - 1, RESIDUALS - 1])
 _LOOSENESS = 1e4  # scikit-learn's C
 _POOLING = 0.25  # of each sensor's weights come from the other sensors, whose history it has not had
 _LEAST_EXAMPLES = 100  # of each class, for a sensor to get weights of its own
@@ -28,13 +32,14 @@ class Network(Struct, frozen=True):
     weights: Floats  # sensor × term × score
 
     def terms(self, features: Floats) -> Floats:
-        """The radial basis functions; then the features' sizes, so that the score goes on rising past them; and 1."""
+        """The radial basis functions, the features' sizes, and 1."""
         points = _squeeze(features)
         distances = (points**2).sum(1, keepdims=True) - 2 * points @ self.centroids.T + (self.centroids**2).sum(1)
         return np.hstack([np.exp(-self.gamma * distances), np.abs(points), np.ones((len(points), 1))])
 
     def scores(self, features: Floats) -> Floats:
-        odds = [self.terms(features[:, sensor]) @ weights for sensor, weights in enumerate(self.weights)]
+        odds = np.array([self.terms(features[:, sensor]) @ weights for sensor, weights in enumerate(self.weights)])
+        odds[..., 0] += _STEEPNESS * _excess(features).T
         scores: Floats = np.logaddexp(0, odds).sum(axis=0)
         return scores
 
@@ -67,8 +72,10 @@ def export_network(what: str, network: Network, examples: list[Examples]) -> byt
     expansion = np.vstack([2 * gamma * centroids.T, np.full(centroids.T.shape, -gamma)])
     exponents = op("MatMul", op("Concat", points, op("Mul", points, points), axis=2), expansion)
     nearness = op("Exp", op("Add", exponents, -gamma * (centroids**2).sum(axis=1)))
-    terms = op("Concat", nearness, op("Abs", points), axis=2)
-    odds = op("Add", op("MatMul", terms, network.weights[:, :-1]), network.weights[:, -1:])
+    sizes = op("Abs", points)
+    excess = op("Relu", op("Sub", op("ReduceMin", op("Gather", sizes, _SUDDEN_AND_FAR, axis=2), axes=[2]), _BLATANT))
+    weights = np.concatenate([network.weights[:, :-1], np.tile([_STEEPNESS, 0], (sensors, 1, 1))], axis=1)
+    odds = op("Add", op("MatMul", op("Concat", nearness, sizes, excess, axis=2), weights), network.weights[:, -1:])
     blind = op("IsNaN", to_baseline)
     shares = op("Where", blind, 0.0, op("Softplus", odds))
     sighted = op("ReduceMax", op("Where", blind, 0.0, 1.0), axes=[0], keepdims=0)
@@ -90,6 +97,12 @@ def _fit_weights(basis: Network, examples: Examples) -> Floats:
         learner.set_params(tol=1e-6).fit(terms, examples.is_event, weights)
         columns.append(np.append(learner.coef_, learner.intercept_))
     return np.stack(columns, axis=1)
+
+
+def _excess(features: Floats) -> Floats:
+    """A fitted score levels off where normal examples run out. This goes on rising, so that one sensor is enough."""
+    excess: Floats = np.maximum(np.abs(_squeeze(features[..., _SUDDEN_AND_FAR])).min(axis=-1) - _BLATANT, 0)
+    return excess
 
 
 def _squeeze(features: Floats) -> Floats:

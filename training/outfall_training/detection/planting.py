@@ -14,6 +14,7 @@ _SIZES = 1.5, 60  # in units of a sensor's usual variation
 _VISIBLE = 0.3  # of its height, for a row to count as part of an event
 _AFTERMATH_STEPS = 30
 _STRETCH_STEPS = 8000
+_LEAST_SEEN = 12
 _EVENTS = 400  # for each sensor, roughly
 
 
@@ -63,7 +64,7 @@ def plant_events(history: Expectation, normal: Bools, random: np.random.Generato
                 form = _random_form(window, random)[: len(added) - start]
                 stop = start + len(form)
                 added[start:stop, sensor] = form * _random_height(scales[start, sensor], random)
-                seen = _seen(form, max(window // 2, 24))
+                seen = _seen(form, max(window // 2, _LEAST_SEEN))
                 age[start:stop, sensor], length[start:stop, sensor] = seen * np.cumsum(seen), max(seen.sum(), 1)
                 aftermath[stop : stop + _AFTERMATH_STEPS, sensor] = True
                 start = stop + 40 + int(random.integers(max(window // 2, len(form))))

@@ -1,0 +1,141 @@
+"""The sensor checks."""
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+from tests.detection.waterworks import LEVELS, TAGS, as_history, make_site, raised, row_of, run, shift, water
+
+from outfall.engine.blocks import Fault, Mark
+from outfall.engine.sensors import Sensors
+from outfall.site.schema import Maintenance
+from outfall.site.tag import Tag
+from outfall.times import HOUR, Duration
+from outfall_training.profiles import profile_tags
+from outfall_training.steps import check_sensors, to_block
+
+PH = 0
+
+
+def faults_of(columns, training=None, **settings):
+    site = replace(make_site(), **settings)
+    profiles = profile_tags(site, check_sensors(site, to_block(site, as_history(training or water(2000, 0))), {}))
+    return check_sensors(site, to_block(site, as_history(columns)), profiles).faults[:, PH]
+
+
+def changes(result, name):
+    return [(row_of(alert), alert.active, alert.severity) for alert in result.alerts if alert.name == name]
+
+
+def test_a_silent_probe_is_held_then_stale_then_cleared_after_three_readings():
+    columns = water(300)
+    columns["ph"][100:150] = np.nan
+    result = run(columns)
+    assert (result.signals.values[100:110, PH] == columns["ph"][99]).all()
+    assert np.isnan(result.signals.values[110:150, PH]).all()
+    assert changes(result, "ph") == [(110, True, "warning"), (152, False, "warning")]
+
+
+def test_a_glitch_out_of_range_is_held_over_and_a_longer_spell_is_an_alert_but_no_event():
+    columns = water(300)
+    columns["ph"][100:102] = columns["ph"][200:230] = 99
+    result = run(columns)
+    assert [(row_of(a), a.evidence["fault"]) for a in raised(result, "sensor")] == [(202, "out of range")]
+    assert np.nanmax(result.signals.values[:, PH]) < 8
+    assert not raised(result)
+
+
+def test_a_source_that_says_bad_is_believed():
+    site = make_site()
+    block = to_block(site, as_history(water(50)))
+    block.values[20:30, PH], block.marks[20:30, PH] = np.nan, Mark.BAD
+    signals, _ = Sensors(site, {}).advance(block)
+    assert np.flatnonzero(signals.faults[:, PH] == Fault.BAD).tolist() == list(range(22, 30))
+
+
+def test_tags_that_fall_silent_together_are_one_alarm():
+    columns = water(300)
+    for name in LEVELS:
+        columns[name][100:150] = np.nan
+    result = run(columns)
+    assert [(alert.name, alert.evidence["tags"]) for alert in raised(result, "system")] == [("inputs", list(LEVELS))]
+    assert not raised(result, "sensor")
+
+
+def test_a_stuck_probe_loses_its_value_until_it_moves():
+    columns = water(400)
+    columns["ph"][100:300] = columns["ph"][100]
+    result = run(columns)
+    assert np.flatnonzero(np.isnan(result.signals.values[:, PH])).tolist() == list(range(131, 300))
+    assert np.isnan(result.signals.measured[131:300, PH]).all()
+    assert changes(result, "ph") == [(131, True, "warning"), (302, False, "warning")]
+    assert "stuck" in raised(result, "sensor")[0].message
+
+
+def test_stuck_means_far_longer_than_ever_in_training():
+    training, later = water(2000, 0), water(2000)
+    training["ph"][500:740] = 7.2
+    later["ph"][100:500] = later["ph"][1000:] = 7.2
+    assert np.flatnonzero(faults_of(later, training))[0] == 1000 + 3 * 240 + 1
+
+
+@pytest.mark.parametrize("kind", ["constant", "state", "resting", "on_change", "trigger"])
+def test_some_tags_are_never_stuck(kind):
+    training, later, settings = water(2000, 0), water(2000), {}
+    later["ph"][100:] = 7
+    match kind:
+        case "constant":
+            training["ph"][:] = 7
+        case "state":
+            training["ph"] = np.arange(2000.0) % 2
+        case "resting":
+            training["ph"][::3] = 0
+        case "on_change":
+            settings["tags"] = TAGS | {"ph": Tag(on_change=True)}
+        case "trigger":
+            settings["maintenance"] = {"acid": Maintenance(when="ph", below=1)}
+    assert not faults_of(later, training, **settings).any()
+
+
+def test_one_spike_is_for_information_and_more_are_one_warning():
+    result = run(shift(shift(shift(water(400), 100, 1, cond=40), 120, 2, cond=-40), 150, 1, cond=40))
+    assert changes(result, "cond") == [(101, True, "info"), (122, True, "warning"), (211, False, "warning")]
+    (alert,) = raised(result, "sensor")
+    assert (alert.evidence["fault"], alert.evidence["spike"]) == ("spiking", pytest.approx(120, abs=10))
+
+
+def test_three_steps_are_an_event_and_no_spike():
+    result = run(shift(water(400), 100, 3, cond=40))
+    assert (len(raised(result)), raised(result, "sensor")) == (1, [])
+
+
+def test_a_probe_that_always_spiked_must_do_worse_to_be_reported():
+    site, training = make_site(), water(4032, 0)
+    for start in range(50, 4000, 100):
+        shift(training, start, 1, turb=50)
+    profiles = profile_tags(site, check_sensors(site, to_block(site, as_history(training)), {}))
+    later = shift(shift(water(300), 100, 1, turb=50), 200, 1, turb=150)
+    _, conditions = Sensors(site, profiles).advance(to_block(site, as_history(later)))
+    assert [np.flatnonzero(c.rise).tolist() for c in conditions if c.name == "turb"] == [[201]]
+
+
+def test_a_spiking_probe_that_dies_says_so():
+    columns = shift(shift(water(300), 100, 1, cond=40), 110, 1, cond=40)
+    columns["cond"][120:] = np.nan
+    assert [a.evidence["fault"] for a in run(columns).alerts if a.name == "cond"] == ["spiking", "spiking", "stale"]
+
+
+def test_a_trigger_takes_its_tags_out_until_they_have_settled():
+    columns = water(300)
+    columns["switch"][100:110], columns["ph"][100:115] = 1, 99
+    result = run(columns, maintenance={"wash": Maintenance(when="switch", tags=("ph",), settle=Duration(HOUR))})
+    assert np.flatnonzero(np.isnan(result.signals.values).any(axis=1)).tolist() == list(range(100, 122))
+    assert not result.alerts
+
+
+def test_a_reading_from_maintenance_is_not_held_after_it():
+    site, columns = make_site(), water(100)
+    columns["ph"][35:42] = np.nan
+    block = to_block(site, as_history(columns))
+    block.marks[20:33, PH] = Mark.MAINTENANCE
+    signals, _ = Sensors(site, {}).advance(block)
+    assert np.flatnonzero(np.isnan(signals.values[:, PH])).tolist() == list(range(20, 42))
