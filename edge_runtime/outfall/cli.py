@@ -57,11 +57,16 @@ def main() -> NoReturn:
 
 
 def dispatch(words: list[str]) -> int:
-    summaries = DEVICE_COMMANDS | WORKSTATION_COMMANDS
     name = words[0] if words else "--help"
     if name in ("-h", "--help", "--version"):
         print(f"outfall {__version__}" if name == "--version" else _overview())
         return 0
+    command, parser = load_command(name)
+    return command.run(parser.parse_intermixed_args(words[1:])) or 0
+
+
+def load_command(name: str) -> tuple[ModuleType, argparse.ArgumentParser]:
+    summaries = DEVICE_COMMANDS | WORKSTATION_COMMANDS
     if name not in summaries:
         raise OutfallError(f"there is no command {name!r}; {suggest(name, summaries)}")
     if name in DEVICE_COMMANDS:
@@ -70,7 +75,7 @@ def dispatch(words: list[str]) -> int:
         command = import_workstation(f"commands.{name}", f"`outfall {name}`")
     parser = argparse.ArgumentParser(prog=f"outfall {name}", description=f"{summaries[name]}.")
     command.add_arguments(parser)
-    return command.run(parser.parse_intermixed_args(words[1:])) or 0
+    return command, parser
 
 
 def import_workstation(module: str, purpose: str) -> ModuleType:
