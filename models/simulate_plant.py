@@ -17,7 +17,7 @@ Floats = NDArray[np.float64]
 
 OUTPUT = Path(__file__).parents[1] / "training/outfall_training/demo/history.csv.gz"
 START = datetime(2025, 11, 3, tzinfo=UTC)
-DAYS, ROWS_A_DAY, SOLVER_STEPS_A_ROW = 168, 96, 3
+DAYS, ROWS_A_DAY, SOLVER_STEPS_A_ROW = 182, 96, 3
 DAY = np.arange(DAYS * ROWS_A_DAY) / ROWS_A_DAY
 
 # In days since the start.
@@ -51,8 +51,8 @@ def influent() -> Floats:
     water[:, SALT] = (380 + 10 * wander(random, 3)) * dilution
     water[during(SPILL), SALT] += 700  # a tanker of liquid fertiliser
     water[during(SPILL), SNH] += 60
-    output = np.clip((DAY - FACTORY_OPENS) / 4, 0, 1) * np.clip(1 + 0.55 * wander(random, 1.5), 0, 2) * dilution
-    water[:, SALT] += 110 * output
+    output = np.clip((DAY - FACTORY_OPENS) / 4, 0, 1) * np.clip(1 + 0.55 * wander(random, 1.2), 0, 2) * dilution
+    water[:, TEMPERATURE] += 1.3 * output  # the factory's waste is warm
     water[:, CLEAR_COD] = 14 * output
     return water
 

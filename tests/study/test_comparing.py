@@ -1,8 +1,11 @@
 import numpy as np
+import pytest
 from msgspec.structs import replace
+from scipy.optimize import approx_fprime
 
 from outfall_training.study.comparing import assign_folds
 from outfall_training.study.conducting import Plan, conduct
+from outfall_training.study.gaussian import GaussianTuner
 from outfall_training.study.trials import Column, Trials
 
 QUICK = Plan(repeats=1, folds=3)
@@ -53,3 +56,16 @@ def test_folds_are_all_used_and_never_split_a_group():
         folds = assign_folds(groups, 10, random)
         assert set(folds) == set(range(10))
         assert len(set(zip(groups, folds, strict=True))) == len(set(groups))
+
+
+@pytest.mark.parametrize("smooth", [False, True])
+def test_the_gaussian_process_is_tuned_on_the_likelihood_that_scikit_learn_finds(smooth):
+    features, target = curved(30, seed=6)
+    tuner = GaussianTuner(smooth)
+    fitted = tuner.fit(features, target)
+    surface, *lengths, plane, _ = fitted.kernel_.theta
+    logs = np.array([surface, plane, np.log(fitted.alpha), *lengths])
+    cost, _ = tuner.cost(logs, logs, features, target)
+    assert cost + 15 * np.log(2 * np.pi) == pytest.approx(-fitted.log_marginal_likelihood())
+    numeric = approx_fprime(logs + 0.3, lambda at: tuner.cost(at, logs, features, target)[0], 1e-6)
+    assert tuner.cost(logs + 0.3, logs, features, target)[1] == pytest.approx(numeric, abs=1e-3)

@@ -48,7 +48,7 @@ def _target_section(study: Study, target: int, comparison: Comparison) -> Sectio
     members = sorted(comparison.winner.members, key=lambda pair: -pair[1])
     recipe = ", ".join(f"{weight:.0%} {member.candidate}" for member, weight in members)
     summary = (
-        f"The best learner is {comparison.best}, and the saved model is {recipe}. Figures are from {len(task.truth)} "
+        f"The saved model is {recipe if members[1:] else members[0][0].candidate}. Figures are from {len(task.truth)} "
         f"trials, in {counted(len(held_out), 'round')} of {task.folds}-fold cross-validation with all tuning inside "
         "the folds. As the best of several, the top row flatters a little."
     )
