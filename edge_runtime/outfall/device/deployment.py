@@ -1,5 +1,6 @@
 """Which models run, and what happens when one is replaced or fails."""
 
+import gc
 import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -36,6 +37,7 @@ class Deployment:
         self.flush: Callable[[], None] = lambda: None  # puts every closed step in the journal
         self._comeback: Trial | None = None  # of the previous model, after the active one failed
         self._steps_to_watch, self._steps_to_hold = _WATCHED_STEPS, 0
+        self._has_retired = False  # a model, whose memory is still to be freed
         start = Start(site, self.store, recovery, self._watch)
         self.engine = start.active(given)
         self._failure = "; ".join(start.failures)
@@ -81,6 +83,9 @@ class Deployment:
     def tend(self) -> None:
         """Called about once a second, between steps."""
         self.store.save()
+        if self._has_retired and self._steps_to_watch < _WATCHED_STEPS:  # its last outputs have been replaced
+            self._has_retired = False
+            gc.collect()  # a bundle and its graphs refer to each other, and a quiet service seldom collects
         if self.engine.muteness and self.store.roles.previous:  # with nothing to go back to, the status says blind
             self._fail(self.engine.muteness)
             self.checkpoint()
@@ -123,7 +128,7 @@ class Deployment:
     def set_shadow(self, engine: CheckedEngine | None, roles: Roles) -> None:
         self.store.commit(roles)
         self._shadow = Shadow(engine, self.model_id, self._recovery) if engine else None
-        self._steps_to_watch = _WATCHED_STEPS
+        self._steps_to_watch, self._has_retired = _WATCHED_STEPS, True
         self._settle()
 
     def checkpoint(self) -> None:
@@ -175,7 +180,8 @@ class Deployment:
         self.engine = engine
         shadow = self._shadow.engine if self._shadow and self.store.roles.shadow else None
         self._shadow = Shadow(shadow, self.model_id, self._recovery) if shadow else None
-        self._steps_to_watch, self._steps_to_hold = _WATCHED_STEPS, handover_steps(self._site)
+        self._steps_to_watch, self._has_retired = _WATCHED_STEPS, True
+        self._steps_to_hold = handover_steps(self._site)
         self._settle()
 
     def _settle(self) -> None:
