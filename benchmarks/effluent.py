@@ -33,7 +33,10 @@ class Task(Struct):
     every: int = 1  # the model is shown every nth lab result, and scored on them all
 
 
-MANRESA = "Q-E ZN-E PH-E DQO-E SS-E SSV-E SED-E COND-E PH-P SS-P SSV-P SED-P COND-P PH-D DQO-D SS-D SSV-D SED-D COND-D PH-S COND-S"
+MANRESA = (
+    "Q-E ZN-E PH-E DQO-E SS-E SSV-E SED-E COND-E PH-P SS-P SSV-P SED-P COND-P "
+    "PH-D DQO-D SS-D SSV-D SED-D COND-D PH-S COND-S"
+)
 DITCH = "inf_q inf_nh4 inf_cod inf_tn inf_tp mlss do orp"
 TILBURG = "Q_inf Q_air_1 Q_air_2 Q_air_3 Q_air_4 Q_air_5 Temp DO_1 DO_2 DO_3"
 EINDHOVEN = "Flow_total Flow_line2 Flow_line3 CODtot_line2 CODsol_line2 TSS_line2 NH3_line3 NH4_efflPST PO4_efflPST"

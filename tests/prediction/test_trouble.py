@@ -71,7 +71,7 @@ def test_the_range_alert_ignores_a_spike_and_follows_a_lasting_excursion():
     run = try_out(plant)
     raised, cleared = (alert for alert in run.alerts if alert.name == "p.range")
     assert list(raised.evidence["inputs"]) == ["ph"] and f"ph is {plant['ph'][102]:.4g}" in raised.message
-    assert np.flatnonzero(run.active("model", "p.range"))[[0, -1]].tolist() == [102, 222]
+    assert np.flatnonzero(run.active("model", "p.range"))[[0, -1]].tolist() == [102, 270]
     assert not cleared.active
 
 

@@ -44,6 +44,10 @@ def fit_prediction(name: str, data: TrainingSet) -> Fitted[PredictorSpec]:
     if site.predictions[name].method == "default":
         own = _Fitter(task, ForLabs(task) if is_lab else ForAnalysers(task), signals, f"prediction/{name}")
     outcome, record = _trial(task, signals, own, rival)
+    if isinstance(own.method, ForAnalysers) and record is not None:
+        errors = outcome.predicted.members[task.truths.row] - task.truths.value[:, None]
+        kept = own.method.drop_idle_learners(errors[~np.isnan(errors[:, 0])])
+        record = record[:, [*range(MEMBERS), *(MEMBERS + member for member in kept)]]
     spec, graph = own.fit(len(signals), record)
     graphs = {spec.ensemble.graph: graph}
     if own is not rival:
@@ -129,7 +133,8 @@ class _Fitter:
         values = warp(members @ learning.blend.weights, spec.non_negative).reshape(len(cells), -1)
         effects = values[:, :1] - values[:, 1:]
         pushes = np.sum(effects * cells[:, : len(inputs.tags)], axis=0)
-        return np.where(pushes < 0, -1, 1) * np.sqrt(np.mean(effects**2, axis=0)).astype(float)
+        reliance: Floats = np.copysign(np.sqrt(np.mean(effects**2, axis=0)), pushes)
+        return reliance
 
 
 def _trial(task: Task, signals: Signals, own: _Fitter, rival: _Fitter) -> tuple[Outcome, Floats | None]:
@@ -157,4 +162,6 @@ def _trial(task: Task, signals: Signals, own: _Fitter, rival: _Fitter) -> tuple[
         if own is not rival and len(scored):
             stack, graph = rival.fit(start)
             classic[scored] = classic_answers(site, name, stack.ensemble, Graph(graph), signals, scored)
-    return Outcome(Predicted(value, low, high, degraded, members), classic, truths.row), record
+    return Outcome(
+        Predicted(value, low, high, degraded, members), classic, truths.row, list(own.method.weights)
+    ), record

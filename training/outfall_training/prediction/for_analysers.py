@@ -11,8 +11,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from outfall.engine.blocks import Floats, Ints
+from outfall.engine.prediction.blending import blend_weights
 from outfall.engine.prediction.inputs import SOFT_LIMIT
-from outfall.engine.prediction.spec import AnalyserSpec, Calendar
+from outfall.engine.prediction.spec import AnalyserSpec
 from outfall_training import learners
 from outfall_training.export import GraphBuilder
 from outfall_training.learners import Learner
@@ -24,6 +25,7 @@ _ENOUGH = 150  # readings, for the non-linear learners
 _MOST_FEATURES = 48  # that the device fits corrections on
 _SOFT_FEATURES = 4.0  # standard deviations
 _TAME = 8.0
+_WORTHWHILE = 0.985  # times the linear learners' error
 _ADAPTED = ", adapted"
 
 # Each learner, the most rows that it is given, and whether a copy of it is corrected on the device.
@@ -41,22 +43,33 @@ class ForAnalysers:
         self._task = task
         self._anchor = task.inputs.tags.index(task.target) if task.target in task.inputs.tags else None
         anchored, is_sparse = self._anchor is not None, len(task.truths) < 0.8 * task.steps
+        self._start_name = "Last reading" if anchored else "Linear start"
         self.inputs = replace(
             task.inputs,
             half_lives=task.half_lives(max(4 * task.horizon, 32) if anchored else None),
-            calendar=max((task.calendar(4, days) for days in (tuple((d,) for d in range(7)), ((5, 6),))), key=_days),
+            calendar=task.calendar(4, each_day=True),
             aged=task.target if anchored and is_sparse else None,
         )
-        self._learners = _LEARNERS if len(task.truths) >= _ENOUGH else {"Ridge": _LEARNERS["Ridge"]}
+        self.is_simple = len(task.truths) < _ENOUGH
+        if self.is_simple:
+            self._use(["Ridge"], f"With only {len(task.truths)} readings, the model is a simple, linear one.")
+        else:
+            self._use(list(_LEARNERS), "Linear, tree and network learners, weighted by their recent errors.")
+
+    def drop_idle_learners(self, errors: Floats) -> list[int]:
+        """Trees and networks cost the device memory, so they must earn their place. Returns the members that stay."""
+        members = list(self.weights)
+        linear = [index for index, name in enumerate(members) if name.startswith((self._start_name, "Ridge"))]
+        if len(linear) == len(members) or _blended_error(errors) < _WORTHWHILE * _blended_error(errors[:, linear]):
+            return list(range(len(members)))
+        self._use(["Ridge"], "Trees and networks added nothing to the linear learners, and are left out of the model.")
+        return linear
+
+    def _use(self, names: list[str], description: str) -> None:
+        self._learners = {name: _LEARNERS[name] for name in names}
         self._adapted = [name for name, (*_, adapts) in self._learners.items() if adapts]
-        start = "Last reading" if anchored else "Linear start"
-        self.weights = dict.fromkeys([start, *self._learners, *(name + _ADAPTED for name in self._adapted)], 1.0)
-        self.is_simple = len(self._learners) == 1
-        self.description = (
-            "Linear, tree and network learners, weighted by their recent errors."
-            if len(self._learners) > 1
-            else f"With only {len(task.truths)} readings, the model is a simple, linear one."
-        ) + " The device corrects them as readings arrive."
+        self.weights = dict.fromkeys([self._start_name, *names, *(name + _ADAPTED for name in self._adapted)], 1.0)
+        self.description = f"{description} The device keeps learning as readings arrive."
 
     def fit(self, cells: Floats, truths: Truths) -> Fit:
         graph = GraphBuilder(inputs=cells.shape[1])
@@ -109,5 +122,5 @@ class ForAnalysers:
         return graph.op("Add", graph.op("Mul", standard, scale), centre), values.astype(float) * scale + centre
 
 
-def _days(calendar: Calendar) -> int:
-    return len(calendar.weekdays)
+def _blended_error(errors: Floats) -> float:
+    return float(np.linalg.norm(errors @ blend_weights(errors, np.ones(errors.shape[1]), caution=1)))

@@ -22,7 +22,6 @@ from outfall_training.prediction.truths import Truths
 _ENOUGH = 60  # results, for the non-linear learners
 _MOST_STUDIED = 500  # results; the cost of finding the relevance grows with their cube
 _MOST_FEATURES = 64
-_WEEKEND = (5, 6)
 _LINEAR = {"Linear": 4.0, "Linear, plain": 1.0, "Level only": 0.6}
 _NON_LINEAR = {"Linear + boosted trees": learners.boosted_trees, "Linear + SVR": learners.svr}
 
@@ -38,7 +37,7 @@ class ForLabs:
     def __init__(self, task: Task) -> None:
         self._task = task
         # A composite always ends at the same hour, and has no time of day of its own.
-        calendar = task.calendar(0 if task.site.tags[task.target].composite else 1, (_WEEKEND,))
+        calendar = task.calendar(0 if task.site.tags[task.target].composite else 1, each_day=False)
         self.inputs = replace(task.inputs, half_lives=task.half_lives(), calendar=calendar)
         self._non_linear = _NON_LINEAR if len(task.truths) >= _ENOUGH else {}
         self.weights = _LINEAR | dict.fromkeys(self._non_linear, 0.7)

@@ -15,6 +15,7 @@ from outfall_training.learners import spread_evenly
 from outfall_training.prediction.truths import Truths
 
 _RUNGS, _RUNG_RATIO = 4, 4
+_WEEKEND = (5, 6)
 _CHECKED_ROWS = 1000
 
 
@@ -45,11 +46,13 @@ class Task(Struct, frozen=True):
         ladder = (longest / _RUNG_RATIO**rung for rung in reversed(range(_RUNGS)))
         return tuple(half_life for half_life in ladder if half_life >= 0.75)
 
-    def calendar(self, harmonics: int, weekdays: tuple[tuple[int, ...], ...]) -> Calendar:
+    def calendar(self, harmonics: int, each_day: bool) -> Calendar:
         """As much of it as the history has seen repeat."""
         span = self.steps * self.site.step
         harmonics = min(harmonics, DAY // self.site.step // 3) if span >= 4 * DAY else 0
-        return Calendar(harmonics, weekdays if span >= 2 * WEEK * len(weekdays) else ())
+        if each_day and span >= 14 * WEEK:
+            return Calendar(harmonics, tuple((day,) for day in range(7)))
+        return Calendar(harmonics, (_WEEKEND,) if span >= 2 * WEEK else ())
 
     def fixed_learning(self, truths: Truths, members: int) -> LabSpec | AnalyserSpec:
         """For members that the device leaves as they are."""

@@ -35,7 +35,14 @@ def review_prediction(name: str, run: Backtest) -> Section:
     value[: run.start] = np.nan
     if spec.rival and len(rows):
         classic[rows] = classic_answers(site, name, spec.rival, model.graphs[spec.rival.graph], signals, rows)
-    scored = score(site, name, signals, Outcome(replace(predicted, value=value), classic, rows), spec, model.profiles)
+    scored = score(
+        site,
+        name,
+        signals,
+        Outcome(replace(predicted, value=value), classic, rows, spec.ensemble.members),
+        spec,
+        model.profiles,
+    )
     answered, degraded = float(np.mean(~np.isnan(value[run.start :]))), float(np.mean(predicted.degraded[run.start :]))
     notes.append(
         Note(

@@ -29,6 +29,7 @@ class Outcome(Struct, frozen=True):
     predicted: Predicted  # NaN in rows that are not to be shown
     classic: Floats  # the classic stack's answers, at least in the scored rows; NaN if it is itself the method
     rows: Ints  # those that may be scored
+    members: list[str]
 
 
 def classic_answers(site: Site, name: str, stack: Ensemble, graph: Graph, signals: Signals, rows: Ints) -> Floats:
@@ -51,7 +52,7 @@ def score(
     baseline, guesses = no_model(site, name, signals, every, rows, profiles[target].median)
     learners = {
         one: accuracy(truths.value, answers)
-        for one, answers in zip(spec.ensemble.members, predicted.members[rows].T, strict=True)
+        for one, answers in zip(outcome.members, predicted.members[rows].T, strict=True)
     }
     own, naive = accuracy(truths.value, value), accuracy(truths.value, guesses)
     classic = accuracy(truths.value, outcome.classic[rows]) if spec.rival else own

@@ -11,46 +11,46 @@ from outfall.engine.prediction.spec import InputsSpec
 from outfall.site import Site
 from outfall.times import DAY, HOUR
 
-_RAISE_AT, _CLEAR_AT = 0.6, 0.25  # shares of the latest results that missed badly; one in ten is normal
+# Shares of results that missed badly, where one in ten is normal: a sudden loss shows soon, and a lesser one in time.
+_SUDDEN, _LASTING, _CLEAR_AT = 0.6, 0.4, 0.25
+_FAR = 0.25  # widths of the training range
 _NAMED = 4
 
 
 class AlertState(Struct):
-    outside_for: Ints | None = None  # by input
-    range_clear_for: int = LONG_AGO  # steps since an input that had left the range was last outside it
-    range_is_up: bool = False
+    outside_for: Ints | None = None  # for each input, the steps outside and far outside; None while all is calm
+    calm_for: int = LONG_AGO
     error_is_up: bool = False
 
 
 class ModelAlerts:
     def __init__(self, site: Site, name: str, spec: InputsSpec) -> None:
         self._site, self._name, self._spec = site, name, spec
-        self._delay = min(max(site.steps_in(2 * HOUR), 3), 60)
-        self._off_delay = min(max(site.steps_in(DAY), 7), 300)
+        self._on_delay = min(max(site.steps_in(2 * HOUR), 3), 60)
+        self._off_delay = min(max(site.steps_in(3 * DAY), 7), 300)
 
-    def range(self, state: AlertState, signals: Signals, outside: Bools | None) -> list[Condition]:
-        """Up once an input has stayed outside for a while, and down once all have been back for much longer."""
-        if outside is None and not state.range_is_up:
+    def range(self, state: AlertState, signals: Signals, excess: Floats | None) -> list[Condition]:
+        """Up once an input has stayed far outside for a while; down once none has stayed outside at all for long."""
+        if excess is None and state.calm_for >= self._off_delay:
             state.outside_for = None
             return []
-        if outside is None:
-            outside = np.zeros((len(signals), len(self._spec.tags)), bool)
-        outside_for = streak(outside, 0 if state.outside_for is None else state.outside_for)
-        left = outside_for >= self._delay
-        calm_for = streak(np.count_nonzero(left, axis=1) == 0, state.range_clear_for)
-        up = calm_for < self._off_delay
-        state.outside_for, state.range_clear_for = outside_for[-1].copy(), int(calm_for[-1])
-        state.range_is_up = bool(up[-1])
-        if not up.any():
+        if excess is None:
+            excess = np.zeros((len(signals), len(self._spec.tags)))
+        outside_for = streak(excess[:, None] > [[0], [_FAR]], 0 if state.outside_for is None else state.outside_for)
+        outside, far = (outside_for >= self._on_delay).swapaxes(0, 1)
+        calm_for = streak(~outside.any(axis=1), state.calm_for)
+        state.outside_for, state.calm_for = outside_for[-1].copy(), int(calm_for[-1])
+        rise, keep = far.any(axis=1) * Level.WARNING, (calm_for < self._off_delay) * Level.WARNING
+        if not keep.any():
             return []
-        rise, keep = (calm_for == 0) * Level.WARNING, up * Level.WARNING
-        return [Condition("model", f"{self._name}.range", rise, keep, lambda row: self._left(signals, row, left[row]))]
+        return [Condition("model", f"{self._name}.range", rise, keep, lambda row: self._left(signals, row, far[row]))]
 
-    def error(self, state: AlertState, misses: list[tuple[slice, float]]) -> list[Condition]:
+    def error(self, state: AlertState, misses: list[tuple[slice, tuple[float, float]]]) -> list[Condition]:
         """`misses` has an entry for each stretch of the block's rows."""
         raised = []
-        for rows, share in misses:
-            state.error_is_up = share >= _RAISE_AT or (state.error_is_up and share > _CLEAR_AT)
+        for rows, (latest, longer) in misses:
+            share = max(latest, longer)
+            state.error_is_up = latest >= _SUDDEN or longer >= _LASTING or (state.error_is_up and share > _CLEAR_AT)
             if state.error_is_up:
                 raised.append((rows, share))
         if not raised:

@@ -17,7 +17,8 @@ _OUTLIER = 3.0  # times the usual error; a result that every member misses by mo
 class Blend(Struct, frozen=True):
     weights: Floats
     margin: float  # half the interval, in spreads
-    misses: float  # the share of the latest results that missed by more than nine in ten did in training
+    # The shares that missed by more than nine in ten did in training: of the latest results, and of thrice as many.
+    misses: tuple[float, float]
 
 
 class Memory(Struct, frozen=True):
@@ -68,9 +69,11 @@ class Judge:
         importance = 0.5 ** (np.arange(len(record))[::-1] / memory.half_life)
         errors = (record[:, MEMBERS:] - record[:, TRUTH, None]).astype(float)
         missed = (scores > self._trained_margin) & (record[:, DEGRADED] == 0)  # retraining mends no probe
-        misses = float(np.count_nonzero(missed[-memory.latest :]) / memory.latest)
+        latest, longer = (int(np.count_nonzero(missed[-rows:])) / rows for rows in (memory.latest, 3 * memory.latest))
         return Blend(
-            blend_weights(errors, self._prior, memory.caution, importance), _margin(scores, importance**2), misses
+            blend_weights(errors, self._prior, memory.caution, importance),
+            _margin(scores, importance**2),
+            (latest, longer),
         )
 
     def _scores(self, record: Floats) -> Floats:

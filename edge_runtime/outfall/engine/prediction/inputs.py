@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from msgspec import Struct
 
-from outfall.engine.blocks import Bools, Floats, Ints, Signals
+from outfall.engine.blocks import Floats, Ints, Signals
 from outfall.engine.delays import streak
 from outfall.engine.prediction.composite import Window, WindowState
 from outfall.engine.prediction.gaps import Gaps, GapState, fill_gaps
@@ -16,7 +16,6 @@ from outfall.times import DAY, MINUTE, WEEK, to_datetime
 
 SOFT_LIMIT = 12.0  # standard deviations; beyond it inputs are compressed, but never cut off
 _ABSURD = 1e6  # standard deviations; more could overflow a graph
-_RANGE_MARGIN = 0.25  # of the training range, on each side
 _TICK = 5 * MINUTE  # the calendar's resolution; every time zone's offset is a multiple of it
 _FIRST_MONDAY = 4 * DAY
 
@@ -32,7 +31,7 @@ class InputsState(Struct):
 class Table(Struct, frozen=True):
     cells: Floats  # each row: the inputs, each of their averages in turn, the calendar, and the age if there is one
     gaps: Gaps | None = None  # None: nothing is missing
-    outside: Bools | None = None  # which inputs are well outside the training range; None if none is
+    excess: Floats | None = None  # how far each input is outside the training range, in its widths; None if none is
 
 
 class Inputs:
@@ -43,7 +42,7 @@ class Inputs:
         self._aged = site.columns([spec.aged])[0] if spec.aged else None
         self._horizon = site.steps_in(prediction.horizon)
         self._middle = (spec.highest + spec.lowest) / 2
-        self._reach = (spec.highest - spec.lowest) * (0.5 + _RANGE_MARGIN)
+        self._reach = (spec.highest - spec.lowest) / 2
         self._keep, self._take = _cascade(spec.half_lives)
         self._calendar = _week_of(spec.calendar)
         self._window = Window.of(site, prediction.target)
@@ -59,11 +58,11 @@ class Inputs:
         state.next_step = signals.first + len(signals)
         values: Floats = (signals.values.take(self._columns, axis=1) - spec.centre) / spec.scale
         distance = np.abs(values - self._middle)
-        gaps = outside = None
-        if (distance <= self._reach).all():
+        gaps = excess = None
+        if np.count_nonzero(distance <= self._reach) == distance.size:  # NaN fails this too
             state.gaps = GapState(values[-1])
         else:
-            outside = distance > self._reach
+            excess = (distance / self._reach - 1) / 2
             values, gaps = fill_gaps(spec, state.gaps, values.clip(-_ABSURD, _ABSURD))
         if self._window:
             values, state.window = self._window.means(state.window, signals, values)
@@ -74,7 +73,7 @@ class Inputs:
             age = streak(np.isnan(signals.measured[:, self._aged]), state.age)
             state.age = int(age[-1])
             parts.append(1 - 0.5 ** (age[:, None] / self._horizon))
-        return Table(np.concatenate(parts, axis=1, dtype=np.float32), gaps, outside)
+        return Table(np.concatenate(parts, axis=1, dtype=np.float32), gaps, excess)
 
     def _averages(self, state: InputsState, values: Floats) -> Floats:
         """Each pass doubles the number of steps that a row has taken in, so a block needs no loop over its rows."""

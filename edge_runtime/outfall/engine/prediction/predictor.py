@@ -76,7 +76,7 @@ class Predictor:
             reach[rows] = stretch.blend.margin * part[:, SPREAD]
             learning.remember(signals, rows, part)
             stretches.append(stretch)
-        conditions = self._alerts.range(state.alerts, signals, table.outside)
+        conditions = self._alerts.range(state.alerts, signals, table.excess)
         conditions += self._alerts.error(state.alerts, [(one.rows, one.blend.misses) for one in stretches])
         value = snapshots[:, VALUE].copy()
         estimates = Estimates(
