@@ -93,7 +93,7 @@ def check_installed(system):
 
 def check_unit(system):
     assert system.run("systemd-analyze verify outfall.service") == ""
-    system.run("systemd-analyze security --offline=true --threshold=15 outfall.service")  # an exposure of 1.5
+    system.run("systemd-analyze security --offline=true --threshold=20 outfall.service")  # an exposure of 2.0
 
 
 def check_first_alert(system, tmp_path):

@@ -90,9 +90,12 @@
     - name: Wait until it is online and can see
       ansible.builtin.command: "{{ as_service }} outfall status {{ site }}"
       register: status
-      until: "status.rc == 0 or (models.matched == 0 and ': online, ' in status.stdout)"
-      retries: "{{ patience_s | default(300) | int // 10 }}"
+      vars:
+        is_well: "{{ status.rc == 0 or (models.matched == 0 and ': online, ' in status.stdout) }}"
+      until: is_well | bool
+      retries: "{{ patience_s | default(300) | int // 10 + 1 }}"
       delay: 10
+      failed_when: not is_well | bool
       changed_when: false
 
   handlers:
