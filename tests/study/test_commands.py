@@ -134,6 +134,7 @@ def test_the_manual_s_commands_run(command, tmp_path, monkeypatch):
     lines = (ROOT / "docs/study.md").read_text().replace("\\\n", "").splitlines()
     for _, name, *words in (shlex.split(line) for line in lines if line.startswith("outfall ")):
         command(name, *words, *["--folds=3", "--repeats=1"] * (name == "study"))
-    assert pl.read_csv("membranes/leaderboard.csv").group_by("target").max()["r2"].min() > 0.4
+    for _, board in pl.read_csv("membranes/leaderboard.csv").group_by("target"):
+        assert board["r2"][0] > board.filter(learner="linear")["r2"][0] > 0
     assert len(pl.read_csv("predicted.csv")) == 3
     assert (pl.read_csv("membranes/proposals.csv")["bsa_rejection_predicted"] >= 80).all()

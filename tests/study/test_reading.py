@@ -30,6 +30,7 @@ def read(tmp_path):
         text([HEADER, *ROWS], ";").replace(".", ","),
         text([["Jar tests, spring"], [], HEADER, *ROWS[:5], ["", "", "", ""], *ROWS[5:], []]),
         text([HEADER, *ROWS[:6], HEADER, *ROWS[6:]]),
+        text([HEADER, *ROWS, ["Mean", 13.75, "", 35], ["Std dev", 9, "", 3.6]]),
         text([HEADER, *ROWS[:6]]) + text(ROWS[6:]).replace("alum", " ALUM "),
         text([["Run", "Dose", "Coagulant", "Turbidity"], ["", "mg/L", "", "NTU"], *ROWS]),
     ],

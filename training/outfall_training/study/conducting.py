@@ -64,4 +64,6 @@ def _check_export(study: Study, comparisons: list[Comparison]) -> None:
     mixed = np.where(random.random(real.shape) < 0.05, np.nan, random.permuted(real, axis=0))
     rows = np.vstack((real, mixed))
     for target, comparison, exported in zip(study.trials.targets, comparisons, study.predict(rows).T, strict=True):
-        check_parity(target.name, exported, comparison.winner.predict(rows), float(comparison.task.truth.std()))
+        truth = comparison.task.truth
+        spread = max(truth.std(), 1e-3 * np.abs(truth).max())  # 32 bits hold seven digits, however little it varies
+        check_parity(target.name, exported, comparison.winner.predict(rows), float(spread))

@@ -1,5 +1,6 @@
 """From a file to trials, or to new rows for a saved study."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,6 +22,7 @@ MOST_FEATURES = 300
 _MOST_LEVELS = 50
 _LARGEST = 1e15  # models work in 32 bits
 _NO_VALUE = {"", "-", "\N{EN DASH}", "?", "n/a", "#n/a", "nan", "null"}  # but `none` and `Na` can be additives
+_SUMMARY = re.compile(r"(mean|average|avg|median|(grand)?total|sum|min(imum)?|max(imum)?|sd|std?\.?(dev)?)[.:]?")
 _NAMES_A_TRIAL = {"id", "no", "no.", "nr", "nr.", "#", "sample", "sampleid", "run", "trial", "experiment", "index"}
 
 
@@ -31,7 +33,7 @@ class Source(Struct, frozen=True):
 
 
 class Cells:
-    """One sheet, without its empty rows and repeated headers."""
+    """One sheet, without its empty rows, repeated headers and closing summary."""
 
     def __init__(self, sheet: Sheet, decimal: str | None) -> None:
         self.sheet, self._decimal = sheet, decimal
@@ -41,6 +43,14 @@ class Cells:
         filled = sum(sheet.text(place).is_not_null().to_numpy() for place in places)
         heading = sum(sheet.text(place).eq_missing(sheet.headings[place].text).to_numpy() for place in places)
         self.rows: Ints = np.flatnonzero(np.greater(filled, heading))
+        self._drop_summaries()
+
+    def _drop_summaries(self) -> None:
+        """Such as a last row of means. A level that is called `max` comes in other rows too."""
+        captions = next((text for text in map(self.text, range(len(self.columns))) if any(text)), [])
+        while captions and _SUMMARY.fullmatch(fold(captions[-1])) and captions.count(captions[-1]) == 1:
+            self.notes.append(Note(f"Left out the row {captions.pop()!r}, which sums up the others"))
+        self.rows = self.rows[: len(captions)]
 
     def text(self, place: int) -> list[str]:
         return [tidy_cell(cell or "") for cell in self.sheet.columns[place].gather(self.rows)]

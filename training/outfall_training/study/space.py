@@ -29,14 +29,17 @@ class Space:
         self._level_ranges = {place: self._ranges_by_level(place) for place in conditions.allowed}
 
     def settle(self, settings: Floats, random: np.random.Generator) -> Floats:
-        """Fills gaps, replaces levels that are not allowed, rounds as the trials do, and makes the sums hold."""
+        """Fills gaps, rounds as the trials do, keeps to their ranges and the allowed levels, and makes sums hold."""
         settings = np.where(np.isnan(settings), np.nanmedian(self._trials.settings, axis=0), settings)
-        settings = np.round(settings.clip(self._lowest, self._highest) / self._steps) * self._steps
+        settings = (np.round(settings / self._steps) * self._steps).clip(self._lowest, self._highest)
         for place, allowed in self._conditions.allowed.items():
             barred = ~allowed[settings[:, place].astype(int)]
             settings[barred, place] = random.choice(np.flatnonzero(allowed), barred.sum())
+        for place, (lowest, highest) in self._level_ranges.items():
+            levels = settings[:, place].astype(int)
+            settings = np.fmin(np.fmax(settings, lowest[levels]), highest[levels])
         settings[:, self._solved] -= settings @ self._sums[:, :-1].T - self._sums[:, -1]
-        tidy = 1e6 / self._steps
+        tidy = 1e8 / self._steps
         return np.asarray(np.round(settings * tidy) / tidy + 0.0)
 
     def vary(self, parents: Floats, mates: Floats, random: np.random.Generator) -> Floats:
@@ -60,13 +63,14 @@ class Space:
         for place, (lowest, highest) in self._level_ranges.items():
             levels = settings[:, place].astype(int)
             outside = np.fmax(lowest[levels] - settings, settings - highest[levels]) / self._spans[: settings.shape[1]]
-            worst = np.fmax.reduce(outside[:, self._trials.is_numeric], axis=1, initial=0)
+            worst = np.fmax.reduce(outside, axis=1, initial=0)
             faults[f"values that were tried with the same {self._trials.inputs[place].name}"] = worst
         faults["staying near a real trial"] = forecast.distance - 1
         return {requirement: np.where(fault > _SLACK, fault, 0) for requirement, fault in faults.items()}
 
     def _ranges_by_level(self, place: int) -> tuple[Floats, Floats]:
-        """Of every input. They rule out 2% of no additive."""
-        settings = self._trials.settings
-        by_level = [settings[settings[:, place] == level] for level in range(len(self._trials.inputs[place].levels))]
+        """Of the numeric inputs, and NaN for the others. They rule out 2% of no additive."""
+        codes = self._trials.settings[:, place]
+        numbers = np.where(self._trials.is_numeric, self._trials.settings, np.nan)
+        by_level = [numbers[codes == level] for level in range(len(self._trials.inputs[place].levels))]
         return np.array([np.fmin.reduce(rows) for rows in by_level]), np.array([np.fmax.reduce(r) for r in by_level])
