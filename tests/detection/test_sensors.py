@@ -103,6 +103,13 @@ def test_one_spike_is_for_information_and_more_are_one_warning():
     assert (alert.evidence["fault"], alert.evidence["spike"]) == ("spiking", pytest.approx(120, abs=10))
 
 
+def test_lone_spikes_are_reported_again_only_after_three_days_without_one():
+    columns = water(2000)
+    for start in 100, 400, 700, 1600:
+        shift(columns, start, 1, cond=40)
+    assert [row_of(alert) for alert in raised(run(columns), "sensor")] == [101, 1601]
+
+
 def test_three_steps_are_an_event_and_no_spike():
     result = run(shift(water(400), 100, 3, cond=40))
     assert (len(raised(result)), raised(result, "sensor")) == (1, [])

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 from tests.detection.waterworks import (
+    LEVELS,
+    TAGS,
     as_history,
     episode,
     make_site,
@@ -20,6 +22,7 @@ from tests.detection.waterworks import (
 
 from outfall.errors import OutfallError
 from outfall.site.schema import Maintenance
+from outfall.site.tag import Tag
 from outfall.times import DAY, HOUR
 from outfall_training.detection import network
 from outfall_training.detection.classic import fit_classic
@@ -118,6 +121,18 @@ def test_an_input_with_no_history_is_named():
     columns["turb"][20:] = np.nan
     with pytest.raises(OutfallError, match=r"detectors.outlet.*'turb'.*needs 100"):
         train(make_site(), as_history(columns))
+
+
+def test_readings_in_short_bursts_train_and_lone_ones_are_refused():
+    bursts, lone, rows = water(4000, 0), water(4000, 0), np.arange(4000)
+    for name in LEVELS:
+        bursts[name][rows % 30 > 9] = np.nan
+    lone["ph"][rows % 10 > 0] = 99
+    lone["ph"][rows % 10 == 1] = 7
+    assert raised(run(shift(water(600), 300, 20, cond=25), train(make_site(), as_history(bursts))))
+    site = replace(make_site(), tags=TAGS | {"ph": Tag(sensor_range=(0, 14), on_change=True)})
+    with pytest.raises(OutfallError, match="'ph' seldom has a value in three steps"):
+        train(site, as_history(lone))
 
 
 def test_an_export_that_differs_fails_training(monkeypatch):

@@ -12,5 +12,7 @@ class Detector(Struct, frozen=True):
     method: Literal["default", "classic"] = "default"
 
     def __post_init__(self) -> None:
-        if not self.false_alarms_per_week > 0:
-            raise ValueError("false_alarms_per_week must be above 0")
+        if not self.inputs:
+            raise ValueError("inputs must name at least one tag")
+        if not 0 < self.false_alarms_per_week <= 10_000:
+            raise ValueError("false_alarms_per_week must be above 0 and at most 10000")

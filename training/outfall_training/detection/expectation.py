@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from outfall.engine.blocks import Bools, Floats
 from outfall.engine.detection.features import Features
 from outfall.engine.detection.rhythm import learn_cycle, slot_steps
-from outfall.engine.detection.spec import FORECASTS, RESIDUALS, FeatureSpec, Window
+from outfall.engine.detection.spec import FORECASTS, RESIDUALS, TO_BASELINE, FeatureSpec, Window
 from outfall.engine.detection.trailing import quantile
 from outfall.engine.pipeline import BLOCK_STEPS
 from outfall.times import DAY, HOUR, SECOND
@@ -43,7 +43,13 @@ def learn_expectation(step: int, first: int, values: Floats, paused: Bools) -> E
     usual = np.stack([quantile(np.abs(found[:, sensor].T), _USUAL) for sensor in range(sensors)])
     spec = replace(spec, scales=np.fmax(usual, resolution), floors=np.fmax(_FLOOR * usual, resolution))
     scales = np.broadcast_to(Features.cold(spec).scales(spec, first, found).astype(np.float32), found.shape)
-    return Expectation(spec, values, scales, found / scales)
+    return Expectation(spec, values, scales, as_features(found, scales))
+
+
+def as_features(found: Floats, scales: Floats) -> Floats:
+    """As in the graph, the residual to the baseline stands in for forecasts that a gap has taken away."""
+    features = found / scales
+    return np.where(np.isnan(features), features[..., TO_BASELINE, None], features)
 
 
 def residuals(spec: FeatureSpec, first: int, values: Floats) -> Floats:

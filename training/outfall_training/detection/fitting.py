@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from outfall.engine.blocks import Fault, Floats, Signals
 from outfall.engine.detection.evidence import signature
 from outfall.engine.detection.scoring import Scored, Scorer
-from outfall.engine.detection.spec import DetectorSpec, KnownEvent
+from outfall.engine.detection.spec import TO_BASELINE, DetectorSpec, KnownEvent
 from outfall.engine.graphs import Graph
 from outfall.errors import OutfallError
 from outfall.site import Site
@@ -85,12 +85,13 @@ def _fit_default(job: Job) -> Learnt:
     detector = site.detectors[job.name]
     paused = job.signals.faults[:, site.columns(detector.inputs)] == Fault.MAINTENANCE
     history = learn_expectation(site.step, job.signals.first, job.values, paused)
+    for tag, judged in zip(detector.inputs, np.isfinite(history.features[..., TO_BASELINE]).sum(axis=0), strict=True):
+        if judged < _LEAST_STEPS // 2:
+            raise OutfallError(
+                f"{job.where}: {tag!r} seldom has a value in three steps in a row, so a shift cannot be told from a "
+                "spike. Choose a longer `step`, or give the tag a longer `stale_after`"
+            )
     examples = gather_examples(history, job.labels, random)
-    if not any(own.is_event.any() and not own.is_event.all() for own in examples):
-        raise OutfallError(
-            f"{job.where}: the history has too few readings in a row to learn from. Choose a longer `step`, or a "
-            "longer `stale_after` for its inputs"
-        )
     model = export_network(job.where, fit_network(examples, random), examples)
     spec, graph = DetectorSpec(f"detectors/{job.name}", 0, 0, history.spec), Graph(model)
     scored = Scorer(site, job.name, spec, graph).score(job.signals)

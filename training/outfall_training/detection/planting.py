@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from outfall.engine.blocks import Bools, Floats, Ints
 from outfall.engine.detection.spec import TO_BASELINE
-from outfall_training.detection.expectation import Expectation, residuals
+from outfall_training.detection.expectation import Expectation, as_features, residuals
 
 _SHAPES = {"step": 0.25, "ramp": 0.2, "plume": 0.35, "oscillation": 0.1, "lasting": 0.1}
 _SIZES = 1.5, 60  # in units of a sensor's usual variation
@@ -35,8 +35,7 @@ def plume(length: int, flatness: float = 4) -> Floats:
 
 def features_with(added: Floats, history: Expectation, rows: slice) -> Floats:
     """Scales stay as they were, since real events are too rare to move them."""
-    found: Floats = residuals(history.spec, 0, history.values[rows] + added) / history.scales[rows]
-    return found
+    return as_features(residuals(history.spec, 0, history.values[rows] + added), history.scales[rows])
 
 
 def stretches(history: Expectation, usable: Bools, steps: int, random: np.random.Generator) -> Iterator[slice]:

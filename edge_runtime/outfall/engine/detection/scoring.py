@@ -44,15 +44,15 @@ class Scorer:
 
     def score(self, signals: Signals) -> Scored:
         values, measured = signals.values.take(self._columns, 1), signals.measured.take(self._columns, 1)
+        if len(values) <= CHUNK_STEPS and not np.count_nonzero(signals.faults):
+            return self._score(signals.first, values, measured)
         parts = [self._score(signals.first + a, values[a:b], measured[a:b]) for a, b in self._stretches(signals)]
-        if len(parts) == 1:
-            return parts[0]
         return Scored(*map(np.concatenate, zip(*map(astuple, parts), strict=True)))
 
     def _stretches(self, signals: Signals) -> Iterator[tuple[int, int]]:
         """Rows to score in one go. Before each stretch, the sensors that start afresh in it are forgotten."""
         restarts: dict[int, list[int]] = {}
-        if (spec := self._spec.features) and np.count_nonzero(signals.faults):
+        if spec := self._spec.features:
             faults = signals.faults[:, self._columns]
             away = faults == Fault.STUCK
             away[:, spec.restarts] |= faults[:, spec.restarts] == Fault.MAINTENANCE

@@ -10,7 +10,7 @@ from outfall.engine.blocks import Bools, Condition, Fault, Ints, Level
 from outfall.engine.delays import LONG_AGO, changes, streak
 from outfall.engine.sensors.symptoms import SPIKE_STEPS, Found
 from outfall.site import Site
-from outfall.times import roughly
+from outfall.times import DAY, roughly
 
 OFF_DELAY = 3  # steps, so that a probe which comes and goes is one alert
 _SPIKE_OFF_DELAY = 60  # steps, so that a run of spikes is one alert
@@ -37,14 +37,19 @@ class SensorAlerts:
         self._on_change = np.array([tag.on_change for tag in site.tags.values()])
         self._overdue = stale_steps // 2
         self._slack = np.where(stale_steps == LONG_AGO, OFF_DELAY, np.maximum(self._overdue, OFF_DELAY))
+        self._spike_is_news = site.steps_in(3 * DAY)
 
     def fresh_state(self) -> AlertState:
         tags = len(self._names)
         return AlertState(*np.zeros((2, tags), np.int64), *np.full((2, tags), LONG_AGO))
 
     def at_rest(self, state: AlertState) -> bool:
-        """Whether steps without a fault would change nothing but counts that no longer matter."""
+        """Whether steps without a fault would change nothing that matters but the time since a spike."""
         return bool((state.alone_for > self._slack).all())
+
+    def rest(self, state: AlertState) -> None:
+        """One such step."""
+        state.since_spike = state.since_spike + 1
 
     def conditions(self, state: AlertState, faults: Ints, age: Ints, symptoms: Found) -> list[Condition]:
         paused = faults == Fault.MAINTENANCE
@@ -61,11 +66,12 @@ class SensorAlerts:
         # When a gateway comes back, its slower tags get time to follow before each is blamed.
         rise = (faulty & (alone_for > self._slack)) * Level.WARNING
         keep = (sound_for < OFF_DELAY) * Level.WARNING
-        # One spike is worth knowing of; another soon after is worth a visit.
+        # The first spike for days is worth knowing of; one soon after another is worth a visit.
         spiked, since_spike = symptoms.spikes != 0, streak(symptoms.spikes == 0, state.since_spike)
-        spiking = np.vstack([state.since_spike, since_spike[:-1]]) < _SPIKE_OFF_DELAY
+        spell = np.vstack([state.since_spike, since_spike[:-1]])
+        spiking, first = spell < _SPIKE_OFF_DELAY, spell >= self._spike_is_news
         state.since_spike = since_spike[-1]
-        rise = np.maximum(rise, spiked * (Level.INFO + spiking))
+        rise = np.maximum(rise, spiked * np.where(spiking, Level.WARNING, first * Level.INFO))
         keep = np.maximum(keep, (since_spike < _SPIKE_OFF_DELAY) * Level.WARNING)
         found = [
             Condition(

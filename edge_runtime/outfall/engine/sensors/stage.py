@@ -59,6 +59,7 @@ class Sensors:
         state = self.state
         if self._stays_calm(block):
             state.held.value = block.values.copy()
+            self._alerts.rest(state.alerts)
             return self._signals(block, block.values.copy(), block.values, self._no_faults), []
         held = state.held.through(block)
         state.held = held.last()
