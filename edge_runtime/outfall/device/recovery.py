@@ -108,6 +108,8 @@ class Recovery:
             return checkpoint.position, engine.restore(checkpoint.snapshot)
         except (FileNotFoundError, NotADirectoryError):
             return None
-        except (zlib.error, msgspec.DecodeError, OSError) as error:
+        except msgspec.DecodeError:  # its checksum held, so it is whole, but from a release with other stages
+            return None
+        except (zlib.error, OSError) as error:
             self._folder.set_aside(path, error)
             return None
