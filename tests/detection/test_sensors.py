@@ -7,7 +7,7 @@ from tests.detection.waterworks import LEVELS, TAGS, as_history, make_site, rais
 
 from outfall.engine.blocks import Fault, Mark
 from outfall.engine.sensors import Sensors
-from outfall.site.schema import Maintenance
+from outfall.site.schema import Maintenance, Trigger
 from outfall.site.tag import Tag
 from outfall.times import HOUR, Duration
 from outfall_training.profiles import profile_tags
@@ -137,6 +137,13 @@ def test_a_trigger_takes_its_tags_out_until_they_have_settled():
     result = run(columns, maintenance={"wash": Maintenance(when="switch", tags=("ph",), settle=Duration(HOUR))})
     assert np.flatnonzero(np.isnan(result.signals.values).any(axis=1)).tolist() == list(range(100, 122))
     assert not result.alerts
+
+
+def test_maintenance_of_everything_leaves_the_triggers_in_service():
+    columns = water(300)
+    columns["switch"][100:110] = 1
+    result = run(columns, maintenance={"shutdown": Maintenance(when="switch")}, wet_weather=Trigger(when="turb"))
+    assert np.isnan(result.signals.values[105]).tolist() == [True, True, False, False]
 
 
 def test_a_reading_from_maintenance_is_not_held_after_it():

@@ -9,6 +9,10 @@ from outfall.site import Site
 from outfall.site.schema import Trigger
 
 
+def trigger_tags(site: Site) -> set[str]:
+    return {trigger.when for trigger in (*site.maintenance.values(), site.wet_weather) if trigger}
+
+
 class PauseState(Struct):
     since_marked: Ints
     since_trigger: list[int]
@@ -19,7 +23,7 @@ class Pauses:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._settle = np.array([site.steps_in(site.settle(tag.settle)) for tag in site.tags.values()])
-        triggers = {entry.when for entry in site.maintenance.values()}
+        triggers = trigger_tags(site)
         sensors = [name for name, tag in site.tags.items() if not tag.is_lab and name not in triggers]
         self._maintenance = [(entry, site.columns(entry.tags or sensors)) for entry in site.maintenance.values()]
 

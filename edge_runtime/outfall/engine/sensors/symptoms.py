@@ -8,6 +8,7 @@ from msgspec import Struct
 from outfall.engine.blocks import Bools, Floats, Ints
 from outfall.engine.delays import LONG_AGO, streak
 from outfall.engine.profile import TagProfile
+from outfall.engine.sensors.pauses import trigger_tags
 from outfall.site import Site
 
 SPIKE_STEPS = 2
@@ -38,7 +39,7 @@ def excursions(values: Floats) -> Floats:
 
 class Symptoms:
     def __init__(self, site: Site, profiles: Mapping[str, TagProfile]) -> None:
-        triggers = {trigger.when for trigger in (*site.maintenance.values(), site.wet_weather) if trigger}
+        triggers = trigger_tags(site)
         self.stuck_steps, self._spike = np.full(len(site.tags), LONG_AGO), np.full(len(site.tags), np.inf)
         for column, (name, tag) in enumerate(site.tags.items()):
             if tag.is_lab or name in triggers or not (profile := profiles.get(name)):
