@@ -87,6 +87,13 @@ def test_a_target_that_never_changes_is_predicted_as_it_is(level, method):
     assert run.predicted["p"].value == pytest.approx(level, abs=0.01)
 
 
+def test_the_fewest_results_train_even_if_the_inputs_only_begin_to_move_late():
+    plant = simulate(16)
+    for sensor in SENSORS:
+        plant[sensor][:300] = plant[sensor][300]
+    assert train(make_site(), history_of(plant)).sections[0].figures["scored"] >= 8
+
+
 def test_a_mistyped_result_in_the_history_does_little_harm():
     history, plant = simulate(100), simulate(30, seed=1)
     history["cod"][24 * 70 + 10] *= 100

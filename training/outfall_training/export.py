@@ -62,7 +62,8 @@ class GraphBuilder:
 
 def check_parity(what: str, exported: Floats, fitted: Floats, spread: float) -> float:
     """Fails unless the graph's answers are the learners' own. Returns the largest difference, in spreads."""
-    worst = float(np.max(np.abs(exported - fitted))) / spread
+    rounding = 4 * np.finfo(np.float32).eps * np.abs(fitted)  # matters for a small spread on a large value
+    worst = float(np.max(np.abs(exported - fitted) - rounding, initial=0)) / spread
     if not worst <= _TOLERANCE:
         raise OutfallError(
             f"{what}: the ONNX export differs from the fitted model by {worst:.2%} of the target's spread, so it was "

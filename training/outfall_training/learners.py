@@ -26,8 +26,10 @@ def ridge(features: Floats) -> Learner:
 
 
 def pls(features: Floats) -> Learner:
-    rank = np.linalg.matrix_rank(features - features.mean(axis=0))
-    return PLSRegression(n_components=max(min(3, int(rank)), 1))
+    """PLS fails on more components than the features span, also when a fifth of the rows is held out."""
+    parts = (np.delete(features, held_out, axis=0) for held_out in np.array_split(np.arange(len(features)), 5))
+    rank = min(int(np.linalg.matrix_rank(part[1:] - part[0])) for part in parts)
+    return PLSRegression(n_components=min(3, rank)) if rank else ridge(features)
 
 
 def svr(features: Floats) -> Learner:

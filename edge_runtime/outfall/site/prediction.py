@@ -12,3 +12,7 @@ class Prediction(Struct, frozen=True):
     inputs: tuple[str, ...]
     horizon: Duration = Duration(0)
     method: Literal["default", "classic"] = "default"
+
+    def __post_init__(self) -> None:
+        if not self.inputs:
+            raise ValueError("inputs is empty; list the tags that the prediction is made from")

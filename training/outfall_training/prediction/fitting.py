@@ -32,7 +32,7 @@ from outfall_training.report.parts import Note, Section
 
 FEWEST = 15
 _MOST_RESULTS, _MOST_READINGS = 2_000, 50_000
-_LONGEST_TRIAL = 150_000  # steps
+_LONG_TRIAL, _FEW_TRIED = 150_000, 60  # a trial takes no more steps than these, unless it needs them for these results
 
 
 def fit_prediction(name: str, data: TrainingSet) -> Fitted[PredictorSpec]:
@@ -143,12 +143,10 @@ def _trial(task: Task, signals: Signals, own: _Fitter, rival: _Fitter) -> tuple[
     Its record of errors gives the final model its weights and its interval.
     """
     site, name, truths, steps = task.site, task.name, task.truths, len(signals)
-    shares = (0.4, 0.6, 0.8) if len(truths) <= _MOST_RESULTS else (0.7,)
-    cuts = sorted({max(int(truths.known[int(share * len(truths))]), steps - _LONGEST_TRIAL) for share in shares})
     value, low, high, classic = np.full((4, steps), np.nan)
     members, degraded = np.full((steps, len(own.method.weights)), np.nan, np.float32), np.zeros(steps, bool)
     record = None
-    for start, stop in pairwise([*cuts, steps]):
+    for start, stop in pairwise([*_cuts(truths), steps]):
         spec, graph = own.fit(start, record)
         predictor = Predictor(site, name, spec, {own.graph: Graph(graph)})
         for _, part in blocks_of(signals, max(start - predictor.memory, 0), start):
@@ -162,6 +160,12 @@ def _trial(task: Task, signals: Signals, own: _Fitter, rival: _Fitter) -> tuple[
         if own is not rival and len(scored):
             stack, graph = rival.fit(start)
             classic[scored] = classic_answers(site, name, stack.ensemble, Graph(graph), signals, scored)
-    return Outcome(
-        Predicted(value, low, high, degraded, members), classic, truths.row, list(own.method.weights)
-    ), record
+    predicted = Predicted(value, low, high, degraded, members)
+    return Outcome(predicted, classic, truths.row, list(own.method.weights)), record
+
+
+def _cuts(truths: Truths) -> list[int]:
+    """The rows at which the trial's stretches begin."""
+    shares = (0.4, 0.6, 0.8) if len(truths) <= _MOST_RESULTS else (0.7,)
+    earliest = min(truths.known[-1] - _LONG_TRIAL, truths.known[-_FEW_TRIED:].min())
+    return sorted({int(max(truths.known[int(share * len(truths))], earliest)) for share in shares})
