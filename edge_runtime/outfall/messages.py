@@ -91,7 +91,7 @@ class Models(Struct):
 
 
 class Status(Message):
-    """The heartbeat, on `status`. The last will has only `state`."""
+    """The heartbeat, on `status`. In the last will, only `state` is current."""
 
     state: Literal["online", "offline"]
     model: str | None = None

@@ -9,6 +9,7 @@ from outfall.readings import LabResult
 
 MOST_RESULTS_AT_ONCE = 1000
 Text = Annotated[str, Meta(max_length=500)]
+RequestId = Annotated[str, Meta(pattern=r"^[\w-]{0,64}$")]  # also read as ECMAScript, in the schemas
 Seconds = Annotated[float, Meta(ge=0, le=366 * 86_400)]
 
 
@@ -16,7 +17,7 @@ class Request(Message, kw_only=True):
     action: ClassVar[str]
     audited: ClassVar[bool] = True  # if so, it is recorded, and a repeat of its id only gets the same reply
 
-    id: Annotated[str, Meta(pattern=r"^[\w-]{0,64}\Z")] = ""
+    id: RequestId = ""
     by: Text = ""
 
 

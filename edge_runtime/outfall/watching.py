@@ -18,7 +18,8 @@ def estimate_line(name: str, estimate: Estimate) -> str:
     if estimate.value is None:
         return f"{estimate.time}  {name} is unknown: {estimate.reason}"
     line = f"{estimate.time}  {name} = {estimate.value:.4g} {estimate.unit}".rstrip()
-    line += f" ({estimate.low:.4g} to {estimate.high:.4g})"
+    if estimate.low is not None and estimate.high is not None:
+        line += f" ({estimate.low:.4g} to {estimate.high:.4g})"
     return f"{line}, degraded: {estimate.reason}" if estimate.degraded else line
 
 

@@ -63,6 +63,13 @@ def test_a_source_that_reports_on_change_holds_its_last_word_and_not_the_mean():
     assert grid.close(FIRST + 1).values[:, 1].tolist() == [0.5, 1]
 
 
+def test_steps_that_close_together_hold_no_word_from_a_later_one():
+    grid = Grid(SITE, FIRST)
+    grid.add([Reading("pump", 0), Reading("pump", 1)], NOW)
+    grid.add([Reading("pump", 5)], NOW + 2 * MINUTE)
+    assert grid.close(FIRST + 2).values[:, 1].tolist() == [0.5, 1, 5]
+
+
 @settings(max_examples=25, deadline=None, derandomize=True)
 @given(st.dictionaries(st.integers(1, 600), st.tuples(*[st.sampled_from([1.0, 6.5, 20.0, -9999.0])] * 2), min_size=2))
 def test_live_readings_and_a_history_give_the_same_steps(tmp_path_factory, rows):

@@ -1,15 +1,13 @@
 """The service on a clock that the test moves, with a real broker and a real disk."""
 
 import json
-import shutil
 
 import pytest
 
-from outfall.device.service import Service
 from outfall.engine.blocks import Block
-from outfall.site import load_site
 from outfall.times import DAY, HOUR, MINUTE, SECOND
-from rig import Listener, ManualClock, simulate, wait_until, write_site
+from rig import Listener, simulate, wait_until, write_site
+from service.inprocess import Bench
 
 SITE = """
 name = "works"
@@ -19,32 +17,6 @@ device.journal_mb = 1
 tags.ph.topic = "plant/ph"
 limits.acid = {{ of = "ph", min = 6, on_delay = "{on_delay}" }}
 """
-
-
-class Bench:
-    def __init__(self, site, state, model=None):
-        self.site, self.state, self.model, self.clock = load_site(site), state, model, ManualClock()
-        self.boot()
-
-    def boot(self):
-        self.service = Service(self.site, self.state, self.model, replay=False, clock=self.clock)
-        self.service.start()
-        wait_until(lambda: self.service.turn() or self.service._link.ready)
-
-    def cut_power(self):
-        """Boots from a copy of the disk as it is now, with no chance to save anything."""
-        old, self.state = self.service, shutil.copytree(self.state, self.state.with_name(f"{self.state.name}+"))
-        old.stop()
-        self.boot()
-
-    def live(self, duration, payload, topic="plant/ph", every=20 * SECOND):
-        for _ in range(duration // every):
-            self.clock.advance(every)
-            self.service.on_message(topic, payload, False)
-            self.service.turn()
-
-    def alarm(self, key):
-        return self.service.ledger.latest.get(key)
 
 
 @pytest.fixture
@@ -85,6 +57,21 @@ def test_a_shelf_lasts_as_long_as_was_asked_whatever_the_clock_does(bench):
     request = json.dumps({"id": "a", "alert": "limit/acid", "seconds": 3600}).encode()
     bench.service.on_message("outfall/works/commands/shelve", request, False)
     bench.clock.error -= 365 * DAY
+    bench.live(55 * MINUTE, b"3")
+    assert bench.alarm("limit/acid").state == "shelved"
+    bench.live(10 * MINUTE, b"3")
+    assert bench.alarm("limit/acid").state == "unacknowledged"
+
+
+def test_a_boot_in_the_past_does_not_lengthen_a_shelf(bench):
+    bench.live(5 * MINUTE, b"3")
+    request = json.dumps({"id": "a", "alert": "limit/acid", "seconds": 3600}).encode()
+    bench.service.on_message("outfall/works/commands/shelve", request, False)
+    bench.clock.error -= 365 * DAY
+    bench.clock.synchronise()
+    bench.service.ledger.commit()
+    bench.cut_power()
+    bench.clock.error = 0
     bench.live(55 * MINUTE, b"3")
     assert bench.alarm("limit/acid").state == "shelved"
     bench.live(10 * MINUTE, b"3")

@@ -20,6 +20,7 @@ from outfall.watching import alert_line
 
 _MISSED_HEARTBEATS = 4
 _SITES_AT_ONCE = 16
+_QUIET_S, _LONGEST_LISTEN_S = 0.5, 10  # only a pause shows that the last retained alert has come
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -61,7 +62,10 @@ def _examine(arguments: Namespace, site: Site) -> tuple[bool, list[str]]:
 def _trouble(status: Status) -> str | None:
     if status.state == "offline" or status.time is None or status.heartbeat_s is None:
         return "OFFLINE"
-    age = time.time() * SECOND - parse_time(status.time)
+    try:
+        age = time.time() * SECOND - parse_time(status.time)
+    except ValueError:
+        raise OutfallError("the time in its status cannot be read") from None
     if age > _MISSED_HEARTBEATS * status.heartbeat_s * SECOND:
         return f"SILENT for {roughly(age)}, or its clock is behind"
     return None
@@ -90,5 +94,8 @@ def _inputs(status: Status, every_tag: bool) -> Iterator[str]:
 
 def _alerts(session: Session) -> list[str]:
     session.subscribe(session.topics.under("alerts"))
-    alerts = {alert.key: alert for message in session.listen(0.3) if (alert := decode(message.payload, Alert))}
+    alerts, deadline = {}, time.monotonic() + _LONGEST_LISTEN_S
+    while time.monotonic() < deadline and (message := session.receive(_QUIET_S)):
+        if alert := decode(message.payload, Alert):
+            alerts[alert.key] = alert
     return [alert_line(alert) for alert in alerts.values() if alert.state != "normal"]

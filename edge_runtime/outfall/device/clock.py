@@ -4,7 +4,7 @@ import time
 
 from outfall.times import SECOND
 
-_JUMP = 5 * SECOND
+JUMP = 5 * SECOND  # a smaller change is drift
 
 
 class Clock:
@@ -26,4 +26,4 @@ class Clock:
         """Returns how far the wall clock has jumped, or 0 if it has only drifted."""
         drift = self.wall() - self.now()
         self._offset += drift
-        return drift if abs(drift) > _JUMP else 0
+        return drift if abs(drift) > JUMP else 0

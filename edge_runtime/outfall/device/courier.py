@@ -1,17 +1,25 @@
 """Getting the outbox to the broker, in order, until it is accepted."""
 
 import time
+from math import inf
 
 import msgspec
+from msgspec import Struct
 
 from outfall.device.ledger import Ledger
 from outfall.device.link import Link
-from outfall.messages import Alert
+from outfall.messages import Alert, decode
 from outfall.topics import Topics
 
-_WINDOW = 16  # under Mosquitto's 20 in flight, which leaves room for the status
-_ANSWER_S = 10
+_ECHO_S = 10
 _RETRY_S = 5
+_LONGEST_ID = 64
+
+
+class Flight(Struct):
+    alert: Alert
+    packet: int
+    echo_due: float = inf  # only once the broker has answered: until then it may be the link that has gone
 
 
 class Courier:
@@ -19,63 +27,68 @@ class Courier:
 
     def __init__(self, ledger: Ledger, link: Link, topics: Topics) -> None:
         self._ledger, self._link, self._topics = ledger, link, topics
-        self._in_flight: dict[int, tuple[int, float]] = {}  # by sequence: the packet's id, and when it was sent
+        self._flights: dict[int, Flight] = {}  # by sequence
         self._retry_at: dict[str, float] = {}  # by alarm: one that is denied must not hold up the others
         self.denial: str | None = None
 
     def start_again(self) -> None:
-        self._in_flight.clear()
+        self._flights.clear()
         self._retry_at.clear()
         self._ledger.send_all_again()
 
     def send(self) -> None:
-        waiting = self._ledger.waiting
-        if not waiting:
+        if not self._ledger.waiting:
             self.denial = None
             return
+        if not self._link.ready:
+            return
         now = time.monotonic()
-        for sequence, (_, sent) in list(self._in_flight.items()):
-            if now - sent > _ANSWER_S:
-                self._denied(sequence, "it never came back")
-        for sequence, alert in waiting.items():
-            if len(self._in_flight) >= _WINDOW or not self._link.ready:
+        for flight in [flight for flight in self._flights.values() if flight.echo_due < now]:
+            self._denied(flight.alert, "it never came back")
+        for sequence, alert in self._ledger.waiting.items():
+            if len(self._flights) >= self._link.window:
                 return
-            if sequence not in self._in_flight and self._retry_at.get(alert.key, 0) <= now:
-                topic = self._topics.of("alerts", alert.kind, alert.name)
-                self._in_flight[sequence] = self._link.publish(topic, self._encode(alert), qos=1, retain=True), now
+            if sequence not in self._flights and self._retry_at.get(alert.key, 0) <= now:
+                packet = self._link.publish(self._topic(alert), self._encode(alert), qos=1, retain=True)
+                self._flights[sequence] = Flight(alert, packet)
 
     def on_answer(self, packet: int, denial: str | None) -> None:
-        for sequence, (sent_as, _) in self._in_flight.items():
-            if sent_as == packet:
+        for flight in self._flights.values():
+            if flight.packet == packet:
                 if denial:
-                    self._denied(sequence, denial)
+                    self._denied(flight.alert, denial)
                 elif self._link.reports_denials:
-                    self._accepted(sequence)
+                    self._accepted(flight.alert)
+                else:
+                    flight.echo_due = time.monotonic() + _ECHO_S
                 return
 
-    def on_echo(self, alert: Alert) -> None:
-        if alert.sequence in self._in_flight and not self._link.reports_denials:
-            self._accepted(alert.sequence)
-
-    def _accepted(self, sequence: int) -> None:
-        waiting = self._ledger.waiting
-        key = waiting[sequence].key if sequence in waiting else None
-        if any(other < sequence and other in waiting and waiting[other].key == key for other in self._in_flight):
-            self._denied(sequence, "an earlier change was not accepted")
+    def on_alert(self, topic: str, payload: bytes, retained: bool, now: int) -> None:
+        """The echo of one of ours, or what the broker retains. Only an alert on its own topic is believed."""
+        if (alert := decode(payload, Alert)) is None or topic != self._topic(alert):
             return
-        del self._in_flight[sequence]
-        self._ledger.remove(sequence)
+        flight = self._flights.get(alert.sequence)
+        if flight and not self._link.reports_denials and (flight.alert.key, flight.alert.id) == (alert.key, alert.id):
+            self._accepted(flight.alert)
+        if retained and alert.state != "normal":
+            self._ledger.alarms.close_unknown(alert.kind, alert.name, alert.id[:_LONGEST_ID], now)
 
-    def _denied(self, sequence: int, why: str) -> None:
+    def _accepted(self, alert: Alert) -> None:
+        if any(other < alert.sequence and flight.alert.key == alert.key for other, flight in self._flights.items()):
+            self._denied(alert, "an earlier change was not accepted")
+        else:
+            del self._flights[alert.sequence]
+            self._ledger.remove(alert.sequence)
+
+    def _denied(self, alert: Alert, why: str) -> None:
         """The alarm's later changes go again too, so that the last one that the broker retains is the newest."""
-        waiting = self._ledger.waiting
-        if self._in_flight.pop(sequence, None) and (alert := waiting.get(sequence)):
-            self.denial = f"The broker does not accept alerts ({why}); check its access list"
-            self._retry_at[alert.key] = time.monotonic() + _RETRY_S
-            for other in [
-                other for other in self._in_flight if other not in waiting or waiting[other].key == alert.key
-            ]:
-                del self._in_flight[other]
+        # The first reason stands: each new wording would need acknowledging again.
+        self.denial = self.denial or f"The broker does not accept alerts ({why}); check its access list"
+        self._retry_at[alert.key] = time.monotonic() + _RETRY_S
+        self._flights = {other: flight for other, flight in self._flights.items() if flight.alert.key != alert.key}
+
+    def _topic(self, alert: Alert) -> str:
+        return self._topics.of("alerts", alert.kind, alert.name)
 
     def _encode(self, alert: Alert) -> bytes:
         """A packet over the broker's limit would drop the link, and block every alert behind it."""

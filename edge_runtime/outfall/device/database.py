@@ -1,6 +1,7 @@
 """A SQLite file that a damaged or full disk cannot take the service down with."""
 
 import sqlite3
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import Any
@@ -11,6 +12,7 @@ from outfall.files import write_atomically
 
 VERSION = 1
 Statement = tuple[str, Iterable[Sequence[Any]]]  # SQL, and the rows to run it for
+_RETRY_S = 1  # what a failed write leaves over grows, and must not be tried again with every message
 _DAMAGE = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR
 
 
@@ -19,14 +21,16 @@ class Database:
 
     def __init__(self, folder: StateFolder, name: str, schema: str, *, durable: bool) -> None:
         self.path, self._folder, self._schema, self._durable = folder.path / name, folder, schema, durable
-        self.failure: str | None = None  # why the last write failed
+        self.failure: str | None = None  # why it last could not be read or written
         self.on_reset: Callable[[], None] = lambda: None
         self._connection: sqlite3.Connection | None = None
+        self._retry_at = 0.0
 
     def read(self, query: str, *values: object) -> Iterator[Any]:
         try:
             yield from self._connect().execute(query, values)
         except (sqlite3.Error, OSError) as error:
+            self.close()  # so that `is_sound` looks again
             self._failed(error)
 
     def scalar(self, query: str, *values: object) -> Any:
@@ -35,12 +39,15 @@ class Database:
 
     def write(self, *statements: Statement) -> bool:
         """One transaction. False if it could not be stored, and then the caller keeps it for later."""
+        if self.failure and time.monotonic() < self._retry_at:
+            return False
         try:
             with self._connect() as connection:
                 for sql, rows in statements:
                     connection.executemany(sql, rows)
         except (sqlite3.Error, OSError) as error:
             self._failed(error)
+            self._retry_at = time.monotonic() + _RETRY_S
             return False
         self.failure = None
         return True
@@ -52,7 +59,10 @@ class Database:
     def set_aside(self, why: object) -> None:
         self.close()
         self._folder.set_aside(self.path, why)
-        self.on_reset()
+        if self.path.exists():
+            self.failure = f"{self.path.name} is damaged, and cannot be set aside"
+        else:
+            self.on_reset()
 
     def close(self) -> None:
         if self._connection:

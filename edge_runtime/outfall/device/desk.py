@@ -5,17 +5,25 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec import Struct
 
 from outfall.device.ledger import Ledger
 from outfall.errors import OutfallError
 from outfall.messages import decode
-from outfall.requests import Reply, Request
+from outfall.requests import Reply, Request, RequestId
 
 log = logging.getLogger("outfall")
 R = TypeVar("R", bound=Request)
 Answer = str | tuple[str, Any]  # a message, or a message and data; a refusal is an OutfallError
 
 _LARGEST_REQUEST = 4 * 2**20
+_PING = "ping"  # `outfall doctor` tests the access list with it, and waits only for its own echo
+
+
+class _Envelope(Struct):
+    """Enough of a request to answer it."""
+
+    id: RequestId
 
 
 class Desk:
@@ -28,8 +36,8 @@ class Desk:
 
     def handle(self, action: str, payload: bytes, time: int) -> Reply | None:
         """None for a message that cannot even be answered. The caller commits the ledger before it sends a reply."""
-        envelope = decode(payload, Request) if len(payload) <= _LARGEST_REQUEST else None
-        if envelope is None or not envelope.id:
+        envelope = decode(payload, _Envelope) if len(payload) <= _LARGEST_REQUEST else None
+        if envelope is None or not envelope.id or not envelope.id.isprintable() or action == _PING:
             return None
         if action not in self._handlers:
             return Reply(envelope.id, False, f"this device has no command {action[:40]!r}")
@@ -38,7 +46,7 @@ class Desk:
             return earlier
         try:
             request = msgspec.json.decode(payload, type=kind)
-        except msgspec.DecodeError as error:
+        except (ValueError, msgspec.DecodeError) as error:
             return Reply(envelope.id, False, f"the request is malformed: {error}")
         reply = _carry_out(request, handler)
         if kind.audited:
@@ -52,4 +60,7 @@ def _carry_out(request: Request, handler: Callable[[Any], Answer]) -> Reply:
         answer = handler(request)
     except OutfallError as error:
         return Reply(request.id, False, str(error))
+    except Exception as error:  # or it would end the link, and with it the readings
+        log.exception("The request to %s failed", request.action)
+        return Reply(request.id, False, f"the device failed to do it: {error!r:.300}")
     return Reply(request.id, True, answer) if isinstance(answer, str) else Reply(request.id, True, *answer)

@@ -2,6 +2,7 @@
 
 import fcntl
 import logging
+import os
 from itertools import count
 from pathlib import Path
 
@@ -16,7 +17,7 @@ class StateFolder:
         self.path = path
         self.damaged: list[str] = []  # set aside, and not yet reported
         path.mkdir(parents=True, exist_ok=True, mode=0o750)
-        self._lock = (path / "lock").open("a")
+        self._lock = os.open(path, os.O_RDONLY)  # the folder itself, which a read-only disk still allows
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -30,14 +31,17 @@ class StateFolder:
             (path / _REHEARSAL).touch()
 
     def set_aside(self, file: Path, why: object) -> None:
-        """Renames a damaged file, with SQLite's companions to it. Nothing is deleted."""
+        """Renames a damaged file, with SQLite's companions to it. Nothing is deleted. On a read-only disk it stays."""
         names = (file.with_name(f"{file.name}.damaged-{number}") for number in count(1))
         aside = next(name for name in names if not name.exists())
-        for suffix in "-wal", "-shm", "-journal", "":
-            if (part := Path(f"{file}{suffix}")).exists():
-                part.rename(f"{aside}{suffix}")
+        try:
+            for suffix in "-wal", "-shm", "-journal", "":
+                if (part := Path(f"{file}{suffix}")).exists():
+                    part.rename(f"{aside}{suffix}")
+        except OSError:
+            return
         log.error("%s is damaged (%s), and is now %s", file, why, aside.name)
         self.damaged.append(str(aside.relative_to(self.path)))
 
     def close(self) -> None:
-        self._lock.close()
+        os.close(self._lock)

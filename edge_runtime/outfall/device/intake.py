@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from math import isfinite, nan
 
+from paho.mqtt.client import topic_matches_sub
+
 from outfall.device.desk import Answer, Desk
 from outfall.device.labs import LabBook
 from outfall.engine.grid import FAR_FUTURE, Grid
@@ -22,21 +24,36 @@ class Intake:
         self.received = 0
         desk.serve(EnterResults, self._enter)
 
-    def receive(self, topic: str, payload: bytes, retained: bool) -> None:
+    def subscriptions(self) -> dict[str, int]:
+        """Each filter with its QoS. Only lab results are worth queueing while we are away."""
+        labs = [tag.topic for tag in self._site.tags.values() if tag.is_lab and tag.topic]
+        return {one: int(any(topic_matches_sub(one, topic) for topic in labs)) for one in self.router.filters}
+
+    def receive(self, topic: str, payload: bytes, retained: bool, queued: bool) -> None:
+        """A message that the broker has `retained` or `queued` is old, so its arrival cannot stand in for its time."""
         self.received += 1
         readings, now = self.router.decode(topic, payload, retained), self._now()
+        if retained:
+            readings = self._well_dated(readings, now)
         if self._lab_delays:
             for reading in readings:
                 if reading.tag in self._lab_delays and isfinite(reading.value):
                     self._receive_result(reading, now)
             readings = [reading for reading in readings if reading.tag not in self._lab_delays]
-        self._grid.add(readings, now)
+        self._grid.add(self._well_dated(readings, now) if queued else readings, now)
 
     def lose_link(self) -> None:
         """Silence means unchanged only for as long as we would have heard of a change."""
         self.router.reset()
-        held = [name for name, tag in self._site.tags.items() if tag.on_change and not tag.is_lab]
+        newest = zip(self._site.tags.items(), self._grid.state.newest, strict=True)
+        held = [name for (name, tag), (_, value) in newest if tag.on_change and isfinite(value)]
         self._grid.add([Reading(name, nan) for name in held], self._now())
+
+    def _well_dated(self, readings: list[Reading], now: int) -> list[Reading]:
+        dated = [reading for reading in readings if reading.time is not None]
+        believable = [reading for reading in dated if (reading.time or 0) <= now + FAR_FUTURE]
+        self._grid.from_the_future += len(dated) - len(believable)
+        return believable
 
     def _receive_result(self, reading: Reading, now: int) -> None:
         stamped = reading.time

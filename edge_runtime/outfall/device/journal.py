@@ -51,35 +51,25 @@ class Journal:
         self._site = site
         self._layout = Layout(int(site.step), tuple(site.tags), tuple(tag.unit for tag in site.tags.values()))
         self._packed_layout = pack(self._layout)
-        self._unstored: list[tuple[int, int, Block]] = []
+        self._unstored: list[Block] = []
         self._flushes = 0
-        last = list(self.database.read("SELECT position, labs_seen FROM steps ORDER BY position DESC LIMIT 1"))
-        self.position, self.labs_seen = map(int, last[0]) if last else (0, 0)
+        self.position = self.labs_seen = 0
+        self._knows_its_end = self._find_end()
 
     def append(self, block: Block, labs_seen: int) -> None:
         self.position += len(block)
         self.labs_seen = labs_seen
-        self._unstored.append((self.position, labs_seen, block))
+        self._unstored.append(block)
 
     def flush(self, grid: GridState, late: list[Reading]) -> None:
         """Stores the closed steps, with the `late` readings (which it takes), and the step that is still open."""
-        layout = "(SELECT id FROM layouts WHERE layout = ?)"
-        blocks = list(join_blocks((block for _, _, block in self._unstored), BLOCK_STEPS))
-        rows: list[tuple[object, ...]] = []
-        position = self.position - sum(map(len, blocks))
-        for block in blocks:
-            position += len(block)
-            rows.append((position, self._packed_layout, self.labs_seen, pack(block), None if rows else pack(late)))
-        if self.database.write(
-            ("INSERT OR IGNORE INTO layouts VALUES (NULL, ?)", [(self._packed_layout,)]),
-            (f"REPLACE INTO steps VALUES (?, {layout}, ?, ?, ?)", rows),
-            (f"REPLACE INTO open_step VALUES (1, {layout}, ?)", [(self._packed_layout, pack(grid))]),
-        ):
-            self._unstored.clear()
-            if rows:
+        self._knows_its_end = self._knows_its_end or self._find_end()
+        if self._knows_its_end and self._store(grid, late):
+            if self._unstored:
                 late.clear()
+            self._unstored.clear()
         del self._unstored[:-_MOST_UNSTORED]
-        if self._flushes % _SIZE_CHECK_EVERY == 0:
+        if self._knows_its_end and self._flushes % _SIZE_CHECK_EVERY == 0:
             self._prune()
         self._flushes += 1
 
@@ -115,6 +105,27 @@ class Journal:
         """The steps beyond a position, laid out as the site file is now, in blocks that are quick to run."""
         entries = (entry for entry in self.entries(after) if entry.layout.step == self._layout.step)
         return join_blocks((self._rearranged(entry, after) for entry in entries), BLOCK_STEPS)
+
+    def _find_end(self) -> bool:
+        """On a full disk the file may not even open. Steps that close meanwhile must follow the stored ones."""
+        query = "SELECT position, labs_seen FROM steps ORDER BY position DESC LIMIT 1"
+        for position, labs_seen in list(self.database.read(query)) if self.database.is_sound() else ():
+            self.position += int(position)
+            self.labs_seen = max(self.labs_seen, int(labs_seen))
+        return self.database.failure is None
+
+    def _store(self, grid: GridState, late: list[Reading]) -> bool:
+        layout = "(SELECT id FROM layouts WHERE layout = ?)"
+        rows: list[tuple[object, ...]] = []
+        position = self.position - sum(map(len, self._unstored))
+        for block in join_blocks(self._unstored, BLOCK_STEPS):
+            position += len(block)
+            rows.append((position, self._packed_layout, self.labs_seen, pack(block), None if rows else pack(late)))
+        return self.database.write(
+            ("INSERT OR IGNORE INTO layouts VALUES (NULL, ?)", [(self._packed_layout,)]),
+            (f"REPLACE INTO steps VALUES (?, {layout}, ?, ?, ?)", rows),
+            (f"REPLACE INTO open_step VALUES (1, {layout}, ?)", [(self._packed_layout, pack(grid))]),
+        )
 
     def _rearranged(self, entry: Entry, after: int) -> Block:
         block = entry.block

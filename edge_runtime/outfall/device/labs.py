@@ -18,7 +18,7 @@ class LabBook:
     def __init__(self, folder: StateFolder, seen: int) -> None:
         self.database = Database(folder, "labs.db", _SCHEMA, durable=True)
         self.last = max(self.database.scalar("SELECT max(number) FROM results") or 0, seen)
-        self._unseen = self.results(after=seen)
+        self.unseen = self.results(after=seen)  # by the engine
         self._unstored: list[tuple[int, str, int, float, int]] = []
 
     def values_of(self, tag: str, sampled: int) -> list[float]:
@@ -32,9 +32,9 @@ class LabBook:
 
     def add(self, result: LabResult) -> None:
         self.last += 1
-        self._unseen.append(result)
+        self.unseen.append(result)
         self._unstored.append((self.last, result.tag, result.sampled, result.value, result.known))
-        del self._unseen[:-MOST_RESULTS], self._unstored[:-_MOST_UNSTORED]
+        del self.unseen[:-MOST_RESULTS], self._unstored[:-_MOST_UNSTORED]
 
     def commit(self) -> bool:
         """Whether everything is on disk."""
@@ -46,7 +46,7 @@ class LabBook:
         return not self._unstored
 
     def take_unseen(self) -> list[LabResult]:
-        unseen, self._unseen = self._unseen, []
+        unseen, self.unseen = self.unseen, []
         return unseen
 
     def results(self, after: int = 0, through: int = 2**62) -> list[LabResult]:

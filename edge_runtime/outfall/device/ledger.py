@@ -64,6 +64,7 @@ class Ledger:
             self._unstored_replies.clear()
         elif len(self._unstored) > 4 * MOST_WAITING:
             self._unstored.clear()
+            self._unstored_replies.clear()
             self._store_everything()
         return alerts
 

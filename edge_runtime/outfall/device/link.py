@@ -7,6 +7,7 @@ import logging
 import select
 import socket
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -28,6 +29,9 @@ _ROOM_FOR_TOPIC = 512
 _SESSION_S = 30 * 86_400  # the broker keeps lab results for us this long
 _HANDSHAKE_S = 10
 _RETRY_S = 0.25, 5
+_WINDOW = 16  # of alerts in flight: under the 20 that paho and Mosquitto allow, which leaves room for the status
+_ANY_NUMBER = 65_535  # of messages in flight to us, so that all that were queued come before the subscription's answer
+_DROPS, _DROPS_S = 5, 60  # so many in so short a time are a fault, even though it reconnects at once
 _READ_S = 0.05  # at a stretch, so that a flood cannot hold up the steps
 
 
@@ -38,7 +42,7 @@ class Listener(Protocol):
 
     def on_ready(self) -> None: ...
     def on_lost(self) -> None: ...
-    def on_message(self, topic: str, payload: bytes, retained: bool) -> None: ...
+    def on_message(self, topic: str, payload: bytes, retained: bool, queued: bool) -> None: ...
     def on_answer(self, packet: int, denial: str | None) -> None: ...
 
 
@@ -52,10 +56,16 @@ class Link:
         self.ready = False  # connected and subscribed
         self.problem: str | None = None
         self.largest_payload = _LARGEST_OUTBOUND
+        self.window = _WINDOW
+        self._drops: deque[float] = deque(maxlen=_DROPS)
         self._client: Client | None = None
-        self._unacknowledged: list[int] = []
+        self._unacknowledged: deque[int] = deque()
         self._heard = 0
         self._retry_s = self._deadline = 0.0
+
+    @property
+    def keeps_dropping(self) -> bool:
+        return len(self._drops) == _DROPS and time.monotonic() - self._drops[0] < _DROPS_S
 
     def poll(self, timeout: float) -> None:
         """Waits for traffic, for no longer than `timeout`, and hands it to the listener."""
@@ -83,7 +93,7 @@ class Link:
     def acknowledge(self) -> None:
         """Tells the broker that all it has delivered is safe with us."""
         while self._unacknowledged and self._client:
-            self._client.ack(self._unacknowledged.pop(0), 1)
+            self._client.ack(self._unacknowledged.popleft(), 1)
 
     def close(self) -> None:
         """Leaves without a goodbye, so that the broker publishes the last will."""
@@ -101,6 +111,7 @@ class Link:
         if self.reports_denials:
             properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
             properties.SessionExpiryInterval, properties.MaximumPacketSize = _SESSION_S, LARGEST_INBOUND
+            properties.ReceiveMaximum = _ANY_NUMBER
             options = {"clean_start": False, "properties": properties}
         client.connect(*self._broker.address, KEEPALIVE_S, **options)
         if isinstance(connection := client.socket(), socket.socket):
@@ -141,12 +152,14 @@ class Link:
         self._retry_s = min(max(2 * self._retry_s, _RETRY_S[0]), _RETRY_S[1])
         self._deadline = time.monotonic() + self._retry_s
         if was_ready:
+            self._drops.append(time.monotonic())
             self._listener.on_lost()
 
     def _on_connect(self, client: Client, _data: Any, _flags: Any, code: ReasonCode, properties: Any) -> None:
         if code.is_failure:
             raise OutfallError(f"it refused us: {code}")
         self.largest_payload = getattr(properties, "MaximumPacketSize", _LARGEST_OUTBOUND) - _ROOM_FOR_TOPIC
+        self.window = min(max(getattr(properties, "ReceiveMaximum", _ANY_NUMBER) - 2, 1), _WINDOW)  # paho ignores it
         wanted, unwanted = self._listener.subscriptions()
         if unwanted:
             client.unsubscribe(unwanted)
@@ -168,7 +181,8 @@ class Link:
         self._heard += 1
         if message.qos:
             self._unacknowledged.append(message.mid)
-        self._listener.on_message(message.topic, bytes(message.payload), message.retain)
+        queued = not self.ready and message.qos > 0
+        self._listener.on_message(message.topic, bytes(message.payload), message.retain, queued)
 
     def _on_publish(self, _client: Client, _data: Any, packet: int, code: ReasonCode, _properties: Any) -> None:
         self._heard += 1

@@ -11,6 +11,7 @@ from outfall.engine.model import Model
 from outfall.engine.pipeline import Outputs
 from outfall.messages import Alert, Estimate, LabEntry, Score, Status
 from outfall.readings import LabResult
+from outfall.requests import Reply
 from outfall.site import Site
 from outfall.times import SECOND, format_time
 from outfall.topics import Topics
@@ -45,6 +46,9 @@ class Publisher:
             unit = self._site.tags[result.tag].unit
             entry = LabEntry(format_time(result.known), format_time(result.sampled), result.value, unit)
             self._link.publish(self._topics.of("labs", result.tag), _encode(entry), retain=True)
+
+    def reply(self, reply: Reply) -> None:
+        self._link.publish(self._topics.of("replies", reply.id), _encode(reply))
 
     def status(self, status: Status, alerts: Iterable[Alert]) -> None:
         payload = _encode(status)

@@ -4,60 +4,59 @@ import logging
 from pathlib import Path
 
 import msgspec
-from paho.mqtt.client import topic_matches_sub
 
 from outfall.device import systemd
 from outfall.device.clock import Clock
 from outfall.device.courier import Courier
-from outfall.device.database import Database
 from outfall.device.desk import Desk
+from outfall.device.early import EarlyBreaches
 from outfall.device.folder import StateFolder
-from outfall.device.health import HEARTBEAT, SelfCheck
+from outfall.device.health import SelfCheck
+from outfall.device.heartbeat import Heartbeat
 from outfall.device.intake import Intake
-from outfall.device.ledger import MOST_WAITING, Ledger
+from outfall.device.ledger import Ledger
 from outfall.device.link import Link
 from outfall.device.monitor import Monitor
 from outfall.device.operations import Operations
 from outfall.device.publisher import Publisher
-from outfall.engine.grid import step_of
 from outfall.engine.pipeline import Outputs
-from outfall.messages import Alert, Status, decode
+from outfall.messages import Status
 from outfall.requests import ReplaySteps, Reply
 from outfall.site import Site
-from outfall.times import MINUTE, SECOND, roughly
+from outfall.times import SECOND, roughly
 from outfall.topics import Topics
 from outfall.updates.serving import UpdateDesk
 
 log = logging.getLogger("outfall")
 
 _HOUSEKEEPING = SECOND
-_OUTAGE = MINUTE  # a shorter loss of the broker raises nothing
 
 
 class Service:
     def __init__(self, site: Site, state: Path, model: Path | None, *, replay: bool, clock: Clock) -> None:
-        self._site, self._replay, self._clock = site, replay, clock
-        self._topics = Topics(site.name, replay)
-        self._own = self._topics.root + "/"
-        self._folder = StateFolder(state, replay=replay)
+        self._replay, self._clock = replay, clock
+        self._topics = topics = Topics(site.name, replay)
+        self._own = topics.root + "/"
+        self._folder = folder = StateFolder(state, replay=replay)
         # Starting from the time keeps the sequence rising even if the ledger is lost, or restored from a backup.
-        self.ledger = Ledger(self._folder, 0 if replay else clock.now())
-        self.monitor = Monitor(site, self._folder, model, clock.now())
-        self._desk = Desk(self.ledger)
-        self._operations = Operations(site, self.ledger, self._desk, self.now)
-        self._intake = Intake(site, self.monitor.grid, self.monitor.labs, self._desk, self.now)
-        self._self_check = SelfCheck(site, self.ledger, self.monitor)
-        self._link = Link(site.broker, self._topics.root.replace("/", "-"), self)
-        self._courier = Courier(self.ledger, self._link, self._topics)
-        self._publisher = Publisher(site, self._topics, self._link)
-        self._updates = UpdateDesk(site, self.monitor, self.ledger, clock, rehearsal=replay)
-        self._updates.open(self._desk, lambda: self._link.largest_payload)
-        self.monitor.on_block, self.monitor.on_outputs = self._operations.mark_maintenance, self._on_outputs
-        self._replies: list[Reply] = []
-        self._linked = self._kept_house = self._beaten = clock.elapsed()
-        self._announced: object = None
+        self.ledger = ledger = Ledger(folder, 0 if replay else clock.now())
+        self.monitor = monitor = Monitor(site, folder, model, clock.now())
+        self._link = link = Link(site.broker, topics.root.replace("/", "-"), self)
+        self._courier = Courier(ledger, link, topics)
+        self._publisher = Publisher(site, topics, link)
+        self._desk = desk = Desk(ledger)
+        self._operations = Operations(site, ledger, desk, self.now)
+        self._intake = Intake(site, monitor.grid, monitor.labs, desk, self.now)
+        self._updates = UpdateDesk(site, monitor, ledger, clock, rehearsal=replay)
+        self._updates.open(desk, lambda: link.largest_payload)
+        self._early = EarlyBreaches(site, monitor, ledger.alarms)
+        self._self_check = SelfCheck(folder, ledger, monitor, link, self._courier, clock)
+        self._heartbeat = Heartbeat(site, ledger, monitor, self._intake, self._publisher, clock)
+        monitor.on_block, monitor.on_outputs = self._operations.mark_maintenance, self._on_outputs
         if replay:
-            self._desk.serve(ReplaySteps, self.monitor.rehearse)
+            desk.serve(ReplaySteps, monitor.rehearse)
+        self._replies: list[Reply] = []
+        self._kept_house = clock.elapsed()
 
     def now(self) -> int:
         """In a rehearsal, the time comes from the readings."""
@@ -65,8 +64,11 @@ class Service:
         return int(outputs.signals.times[-1]) if self._replay and outputs else self._clock.now()
 
     def start(self) -> None:
-        if not self._replay and (gone_back := self.monitor.resume(self.now())):
-            self._self_check.notice("clock", f"The clock is {roughly(gone_back)} behind where it last was", self.now())
+        if not self._replay:
+            if gone_back := self.monitor.resume(self.now()):
+                self._clock_moved(-gone_back, f"The clock is {roughly(gone_back)} behind where it last was")
+            if self.monitor.journal.position:
+                self.on_lost()  # to the plant, a restart is one more break in the link
         self._keep_house()
         systemd.notify("READY=1")
 
@@ -86,23 +88,22 @@ class Service:
     def stop(self) -> None:
         systemd.notify("STOPPING=1")
         self._settle()
-        self.monitor.flush(self.now())
         self._updates.close()
         self._link.close()
-        for database in self._databases():
+        for database in self.ledger.database, *self.monitor.databases:
             database.close()
         self._folder.close()
+
+    # What the link asks, and what it tells.
 
     def last_will(self) -> tuple[str, bytes]:
         status = Status("offline", self.monitor.deployment.model_id, self._intake.received)
         return self._topics.of("status"), msgspec.json.encode(status)
 
     def subscriptions(self) -> tuple[dict[str, int], list[str]]:
-        """Only lab results are worth queueing while we are away: an old reading with no time would pass for new."""
-        labs = [tag.topic for tag in self._site.tags.values() if tag.is_lab and tag.topic]
         wanted = {self._topics.under("commands"): 0, self._topics.under("alerts"): 0}
-        for topic_filter in [] if self._replay else self._intake.router.filters:
-            wanted[topic_filter] = int(any(topic_matches_sub(topic_filter, topic) for topic in labs))
+        if not self._replay:
+            wanted |= self._intake.subscriptions()
         return wanted, [topic_filter for topic_filter in self.ledger.notes.filters if topic_filter not in wanted]
 
     def on_ready(self) -> None:
@@ -110,31 +111,31 @@ class Service:
             self.ledger.notes.filters = filters
             self.ledger.save_notes()
         self._courier.start_again()
-        self._announce(always=True)
+        self._heartbeat.tend(self.now(), at_once=True)
 
     def on_lost(self) -> None:
         if not self._replay:
             self._intake.lose_link()
+            self.monitor.grace.begin()
 
-    def on_message(self, topic: str, payload: bytes, retained: bool) -> None:
+    def on_message(self, topic: str, payload: bytes, retained: bool, queued: bool = False) -> None:
         if not topic.startswith(self._own):
             if not self._replay:
-                self._intake.receive(topic, payload, retained)
+                self._intake.receive(topic, payload, retained, queued)
             return
-        group, _, name = topic.removeprefix(self._own).partition("/")
-        if group == "commands":
-            if not retained and name != "ping" and (reply := self._desk.handle(name, payload, self.now())):
-                self._intake.received += self._replay
-                self._replies.append(reply)
-        elif group == "alerts" and (alert := decode(payload, Alert)):
-            self._courier.on_echo(alert)
-            if retained and alert.state != "normal" and alert.key not in self.ledger.latest:
-                self.ledger.alarms.close_unknown(alert.kind, alert.name, alert.id, self.now())
+        group, _, action = topic.removeprefix(self._own).partition("/")
+        if group == "alerts":
+            self._courier.on_alert(topic, payload, retained, self.now())
+        elif group == "commands" and not retained and (reply := self._desk.handle(action, payload, self.now())):
+            self._intake.received += self._replay
+            self._replies.append(reply)
 
     def on_answer(self, packet: int, denial: str | None) -> None:
         self._courier.on_answer(packet, denial)
 
     def _on_outputs(self, outputs: Outputs) -> None:
+        if outputs.signals.labs:
+            self._early.drop_repeats(outputs.conditions)
         self.ledger.alarms.advance(outputs.signals.times, outputs.conditions)
         self._commit_alerts()
         self._publisher.steps(outputs, self.monitor.deployment.engine.model)
@@ -148,76 +149,37 @@ class Service:
 
     def _settle(self) -> None:
         """Whatever was promised is on disk before the promise goes out."""
-        self._commit_alerts()
         if self.monitor.labs.commit():
             self._link.acknowledge()
+        self._commit_alerts()
         if self._replies:
-            self._announce()
+            self._heartbeat.tend(self.now())
         while self._replies:
-            reply = self._replies.pop(0)
-            self._link.publish(self._topics.of("replies", reply.id), msgspec.json.encode(reply))
+            self._publisher.reply(self._replies.pop(0))
 
     def _keep_house(self) -> None:
         self._kept_house = self._clock.elapsed()
-        if (jump := self._clock.synchronise()) and not self._replay:
-            self._follow_jump(jump)
+        jump = self._clock.synchronise()
         self._link.tend()
         self._updates.tend()
-        self.ledger.alarms.expire_shelves(self.now())
-        self._check_self()
-        self._announce()
-        if self._link.ready and not self._replay:
-            for topic, payload in self._intake.router.outgoing():
-                self._link.publish(topic, payload)
-        if self._replay or self._clock.now() < self.monitor.due + 2 * _HOUSEKEEPING:  # steps are really being closed
+        if not self._replay:
+            self._keep_up_with_the_plant(jump)
+        now = self.now()
+        self.ledger.alarms.expire_shelves(now)
+        self._self_check.review(now)
+        self._heartbeat.tend(now)
+        if self._replay or now < self.monitor.due + 2 * _HOUSEKEEPING:  # steps are really being closed
             systemd.notify("WATCHDOG=1")
 
-    def _follow_jump(self, jump: int) -> None:
-        now = self.now()
-        self.monitor.grid.jump(step_of(now, self._site.step))
+    def _keep_up_with_the_plant(self, jump: int) -> None:
+        if jump:
+            self.monitor.follow_jump(jump, self.now())
+            self._clock_moved(jump, f"The clock jumped {'forward' if jump > 0 else 'back'} by {roughly(abs(jump))}")
+        self._early.tend(self.now())
+        if self._link.ready:
+            for topic, payload in self._intake.router.outgoing():
+                self._link.publish(topic, payload)
+
+    def _clock_moved(self, jump: int, message: str) -> None:
         self._operations.shift_deadlines(jump)
-        direction = "forward" if jump > 0 else "back"
-        self._self_check.notice("clock", f"The clock jumped {direction} by {roughly(abs(jump))}", now)
-
-    def _check_self(self) -> None:
-        now, notice, grid, link = self.now(), self._self_check.notice, self.monitor.grid, self._link
-        if self._folder.damaged:
-            notice("state", f"Damaged state files were set aside: {', '.join(self._folder.damaged)}", now)
-            self._folder.damaged.clear()
-        while self.monitor.deployment.notices:
-            notice("fallback", self.monitor.deployment.notices.pop(0), now)
-        if grid.from_the_future:
-            notice("timestamps", "Readings are dated in the future; check the gateway's clock and ours", now)
-        elif grid.too_old and self._self_check.has_stale_tags():
-            notice(
-                "timestamps", "Readings are too old to use when they arrive; check the gateway's clock and ours", now
-            )
-        grid.from_the_future = grid.too_old = 0
-        if self.ledger.overflowed:
-            notice("outbox", f"Over {MOST_WAITING:,} alerts were waiting, and the oldest were dropped", now)
-            self.ledger.overflowed = False
-        if link.ready:
-            self._linked = self._clock.elapsed()
-        stores = self._databases()
-        failure = next(
-            (store.failure for store in stores if not store.is_sound()), self.monitor.deployment.store.failure
-        )
-        problems = {"model": self.monitor.deployment.problem, "disk": failure and f"Cannot store data: {failure}"}
-        if link.ready:
-            problems["broker"] = link.problem or self._courier.denial
-        elif self._clock.elapsed() - self._linked > _OUTAGE:
-            problems["broker"] = "The broker cannot be reached, so readings and alerts do not get through"
-        self._self_check.review(problems, now)
-
-    def _announce(self, *, always: bool = False) -> None:
-        """The status goes out with every heartbeat, and at once when the health or a model changes."""
-        deployment, elapsed = self.monitor.deployment, self._clock.elapsed()
-        models = deployment.models()
-        essence = self._self_check.verdict()[0], models.active, models.previous, models.shadow
-        if always or essence != self._announced or elapsed - self._beaten >= HEARTBEAT - _HOUSEKEEPING:
-            self._announced, self._beaten = essence, elapsed
-            status = self._self_check.status(self._intake.router, self._intake.received, self.now(), self._clock.wall())
-            self._publisher.status(status, self.ledger.latest.values())
-
-    def _databases(self) -> list[Database]:
-        return [self.ledger.database, self.monitor.labs.database, self.monitor.journal.database]
+        self._self_check.notice("clock", message, self.now())

@@ -49,7 +49,7 @@ class Alarm(Struct):
 
 
 class Alarms:
-    """Changes collect in `alerts` until the caller takes them."""
+    """Changes collect until the caller takes them."""
 
     def __init__(self, alarms: Iterable[Alarm] = (), sequence: int = 0) -> None:
         self.by_key = {alarm.key: alarm for alarm in alarms}
@@ -72,6 +72,12 @@ class Alarms:
                 self._follow(key, reported[key], row, int(times[row]))
             else:
                 self._lower(self.by_key[key], Level.CLEAR, int(times[row]))
+
+    def anticipate(self, condition: Condition, time: int) -> None:
+        """Act on the first row of a step that has not closed: it can raise an alarm, but not lower one."""
+        alarm, rise = self.get(condition.kind, condition.name), int(condition.rise[0])
+        if _is_raised_by(alarm, condition, rise, 0):
+            self._raise(alarm, max(rise, alarm.level), partial(condition.describe, 0), time)
 
     def report(self, name: str, level: Level, message: str, time: int, **evidence: object) -> None:
         """Raise a `system` alarm that the engine knows nothing of. A new message needs acknowledging again."""
@@ -98,8 +104,9 @@ class Alarms:
                 self.operate(alarm, "unshelve", time, None)
 
     def close_unknown(self, kind: Kind, name: str, alert_id: str, time: int) -> None:
-        """End an alert that the broker still retains from a state that has been lost."""
-        alarm = self.get(kind, name)
+        """End an alert that the broker still retains, if its alarm's state has been lost."""
+        if (alarm := self.get(kind, name)).id:
+            return
         alarm.id, alarm.raised, alarm.message = alert_id, time, "Closed: the device no longer knows this alert"
         self._change(alarm, "clear", time)
 
@@ -113,7 +120,7 @@ class Alarms:
             return
         alarm = self.get(condition.kind, condition.name)
         keep = max(rise, int(condition.keep[row]))
-        if rise > alarm.level or (rise and condition.news is not None and condition.news[row]):
+        if _is_raised_by(alarm, condition, rise, row):
             if alarm.state == "suppressed":
                 alarm.state = "unacknowledged"
             self._raise(alarm, max(rise, min(alarm.level, keep)), partial(condition.describe, row), time)
@@ -166,6 +173,10 @@ class Alarms:
     def _new_id(self, time: int) -> str:
         """The sequence keeps ids apart when the clock goes back, and the time does when the sequence is lost."""
         return f"{time:x}-{self.sequence + 1}"
+
+
+def _is_raised_by(alarm: Alarm, condition: Condition, rise: int, row: int) -> bool:
+    return rise > alarm.level or bool(rise and condition.news is not None and condition.news[row])
 
 
 def _rows_that_matter(condition: Condition) -> Iterable[int]:

@@ -27,6 +27,7 @@ class OpenStep(Struct):
     sums: list[float]
     counts: list[int]
     marks: list[int]
+    lasts: list[float]  # each tag's last good reading
 
 
 class GridState(Struct):
@@ -62,7 +63,7 @@ class Grid:
             if low <= value <= high:
                 step.sums[column] += value
                 step.counts[column] += 1
-                step.marks[column] = _NONE
+                step.marks[column], step.lasts[column] = _NONE, value
             else:
                 step.marks[column] = _OUT_OF_RANGE if value == value else _BAD
             newest[column] = time, value
@@ -79,14 +80,14 @@ class Grid:
         """Go on from another step, keeping the readings of the open one."""
         state = self.state
         state.open = {to_step: state.open[max(state.open)]} if state.open else {}
-        if to_step < state.next_step:
+        if to_step <= state.next_step:  # the clock has gone back
             state.newest = [(0, value) for _, value in state.newest]
         state.next_step = to_step
 
     def _open(self, number: int) -> OpenStep:
         if (step := self.state.open.get(number)) is None:
             tags = len(self._tags)
-            step = self.state.open[number] = OpenStep([0.0] * tags, [0] * tags, [_NONE] * tags)
+            step = self.state.open[number] = OpenStep([0.0] * tags, [0] * tags, [_NONE] * tags, [0.0] * tags)
         return step
 
     def _close(self, number: int) -> tuple[list[float], list[int]]:
@@ -98,7 +99,7 @@ class Grid:
                 values[column], step.marks[column] = value, _LATE
         # What a source that reports on change said last goes on holding, not the step's mean.
         changed = (column for column in self._on_change if step.counts[column] > 1 and not step.marks[column])
-        state.carried = {column: state.newest[column][1] for column in changed}
+        state.carried = {column: step.lasts[column] for column in changed}
         return values, step.marks
 
     def _believable(self, reading: Reading, arrival: int) -> int:
