@@ -21,6 +21,7 @@ _CENTROIDS = 64
 _KNEE, _REACH = 2.0, 4.0  # features are squeezed by asinh(x / knee), and clipped at the reach
 _BLATANT, _STEEPNESS = math.asinh(6 / _KNEE), 4.0  # from 6 scales out; see `_excess`
 _SUDDEN_AND_FAR = np.array([FORECASTS - 1, RESIDUALS - 1])
+_RAISING = 1.0, 0.8  # a slow plume has no onset, so the output that keeps an event may raise one too
 _LOOSENESS = 1e4  # scikit-learn's C
 _POOLING = 0.25  # of each sensor's weights come from the other sensors, whose history it has not had
 _LEAST_EXAMPLES = 100  # of each class, for a sensor to get weights of its own
@@ -40,7 +41,9 @@ class Network(Struct, frozen=True):
     def scores(self, features: Floats) -> Floats:
         odds = np.array([self.terms(features[:, sensor]) @ weights for sensor, weights in enumerate(self.weights)])
         odds[..., 0] += _STEEPNESS * _excess(features).T
-        scores: Floats = np.logaddexp(0, odds).sum(axis=0)
+        shares = np.logaddexp(0, odds)
+        shares[..., 0] = (shares * _RAISING).max(axis=2)
+        scores: Floats = shares.sum(axis=0)
         return scores
 
 
@@ -77,7 +80,9 @@ def export_network(what: str, network: Network, examples: list[Examples]) -> byt
     weights = np.concatenate([network.weights[:, :-1], np.tile([_STEEPNESS, 0], (sensors, 1, 1))], axis=1)
     odds = op("Add", op("MatMul", op("Concat", nearness, sizes, excess, axis=2), weights), network.weights[:, -1:])
     blind = op("IsNaN", to_baseline)
-    shares = op("Where", blind, 0.0, op("Softplus", odds))
+    both = op("Where", blind, 0.0, op("Softplus", odds))
+    weighed = op("Mul", op("Unsqueeze", both, np.array([2])), np.array([_RAISING, [0, 1]]))
+    shares = op("ReduceMax", weighed, axes=[3], keepdims=0)
     sighted = op("ReduceMax", op("Where", blind, 0.0, 1.0), axes=[0], keepdims=0)
     model = graph.build(
         scores=op("Div", op("ReduceSum", shares, np.array([0]), keepdims=0), sighted),
