@@ -21,7 +21,7 @@ def demo(tmp_path, *options):
     scratch = tmp_path / "scratch"
     scratch.mkdir()
     environment = os.environ | {"TMPDIR": str(scratch), "BROWSER": "true"}
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(
         [*OUTFALL, "demo", *options], cwd=scratch, env=environment, start_new_session=True, **pipes
     ) as process:

@@ -40,6 +40,9 @@ def run(arguments: Namespace) -> None:
             from outfall_training.console import serve_console  # late, as Flask takes a while to load
 
             address = stack.enter_context(serve_console([rehearsal.site], port=0, replay=True))
-            screen.outcome(f"The console is at {address} for as long as the demo runs.")
+            screen.outcome(f"The console is at {address}")
             webbrowser.open(address)
         story.tell()
+        if arguments.console and sys.stdin.isatty():
+            screen.say("The console stays open until you press Enter.")
+            sys.stdin.readline()

@@ -74,8 +74,8 @@ class Audience:
 
         return self.expect(f"the alert {key}", find)
 
-    def typical_error(self, since: int) -> float:
-        """The median distance of the predictions from the lab's results, for samples from this time on."""
+    def median_error(self, since: int) -> float:
+        """Of the predictions against the lab's results, for samples from this time on."""
         if not (errors := [abs(error) for sampled, error in self._errors.items() if sampled >= since]):
             raise OutfallError("the demo failed: no lab result came back for any prediction")
         return median(errors)

@@ -86,12 +86,12 @@ class Story:
             "6. The plant drifts",
             "On 9 February a factory opens. Its waste is warm, and holds COD that the UV probe cannot see.",
         )
-        before = self._audience.typical_error(0)
+        before = self._audience.median_error(0)
         start = self._play("2026-03-30", seconds=5, show_every=7 * DAY)
         alert = self._audience.raised("model/cod_now.error", start)
-        since = self._audience.typical_error(start)
+        since = self._audience.median_error(start)
         self._screen.outcome(
-            f"The typical error went from {before:.1f} to {since:.1f} mg/L. "
+            f"The median error went from {before:.1f} to {since:.1f} mg/L. "
             f"The service asked to be retrained {_delay(alert, start)}."
         )
         return since
@@ -102,9 +102,9 @@ class Story:
         self._rehearsal.run("promote site.toml --key key --replay")
         start = self._play("2026-04-28", seconds=2, show_every=4 * DAY)
         _require(self._audience.estimates[self._now].model == challenger, "the old model is still predicting")
-        error = self._audience.typical_error(start)
+        error = self._audience.median_error(start)
         _require(error < drifted_error, f"the new model's error is {error:.1f} mg/L, which is no lower")
-        self._screen.outcome(f"The typical error is down from {drifted_error:.1f} to {error:.1f} mg/L.")
+        self._screen.outcome(f"The median error is down from {drifted_error:.1f} to {error:.1f} mg/L.")
 
     def _retraining(self) -> str | None:
         """Returns the id of the challenger, which has then beaten the running model."""
