@@ -46,7 +46,7 @@ class ForAnalysers:
         self._start_name = "Last reading" if anchored else "Linear start"
         self.inputs = replace(
             task.inputs,
-            half_lives=task.half_lives(max(4 * task.horizon, 32) if anchored else None),
+            half_lives=task.half_lives(max(4 * task.horizon, 32), rungs=4) if anchored else task.half_lives(),
             calendar=task.calendar(4, each_day=True),
             aged=task.target if anchored and is_sparse else None,
         )

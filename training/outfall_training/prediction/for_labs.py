@@ -22,7 +22,7 @@ from outfall_training.prediction.truths import Truths
 _ENOUGH = 60  # results, for the non-linear learners
 _MOST_STUDIED = 500  # results; the cost of finding the relevance grows with their cube
 _MOST_FEATURES = 64
-_LINEAR = {"Linear": 4.0, "Linear, plain": 1.0, "Level only": 0.6}
+_LINEAR = {"Linear": 4.0, "Linear, plain": 1.0, "Level only": 0.3}
 _NON_LINEAR = {"Linear + boosted trees": learners.boosted_trees, "Linear + SVR": learners.svr}
 
 
@@ -79,7 +79,8 @@ class ForLabs:
     def _candidates(self, graph: GraphBuilder, cells: Floats) -> tuple[str, Layout]:
         """The table, and a bent copy of its middle averages, with which a linear model can follow a curve."""
         inputs, rungs, calendar = len(self.inputs.tags), len(self.inputs.half_lives) + 1, self.inputs.calendar
-        bent_rungs = [1, 2] if rungs > 3 else [0]
+        middle = max(rungs - 4, 1)
+        bent_rungs = [middle, middle + 1] if rungs > 3 else [0]
         straight = graph.op(
             "Gather", "inputs", np.arange(inputs * rungs).reshape(rungs, -1)[bent_rungs].ravel(), axis=1
         )

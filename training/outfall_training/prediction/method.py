@@ -14,7 +14,7 @@ from outfall_training.export import GraphBuilder
 from outfall_training.learners import spread_evenly
 from outfall_training.prediction.truths import Truths
 
-_RUNGS, _RUNG_RATIO = 4, 4
+_RUNG_RATIO = 4
 _WEEKEND = (5, 6)
 _CHECKED_ROWS = 1000
 
@@ -40,10 +40,10 @@ class Task(Struct, frozen=True):
         """The usual time between truths."""
         return int(np.median(np.diff(self.truths.time)))
 
-    def half_lives(self, longest: float | None = None) -> tuple[float, ...]:
+    def half_lives(self, longest: float | None = None, rungs: int = 5) -> tuple[float, ...]:
         """In steps. By default they span what water spends in a plant, as far as the history can show that."""
         longest = max(min(longest or max(32 * HOUR / self.site.step, 6), self.steps / 25), 2)
-        ladder = (longest / _RUNG_RATIO**rung for rung in reversed(range(_RUNGS)))
+        ladder = (longest / _RUNG_RATIO**rung for rung in reversed(range(rungs)))
         return tuple(half_life for half_life in ladder if half_life >= 0.75)
 
     def calendar(self, harmonics: int, each_day: bool) -> Calendar:
