@@ -166,6 +166,29 @@ def test_a_command_with_odd_content_is_refused_and_the_link_stays(start, mosquit
     assert "No link" not in caplog.text
 
 
+def test_an_answer_over_the_brokers_packet_limit_is_a_refusal_and_the_link_stays(start, mosquitto, hear, caplog):
+    mosquitto.configure("allow_anonymous true\nmax_packet_size 2000\nmax_inflight_messages 5")
+    mosquitto.stop()
+    wait_until(lambda: not hear.subscribed.is_set())
+    mosquitto.start()
+    wait_until(hear.subscribed.is_set)
+    bench = start()
+    assert bench.service._link.window < 5
+    for number in range(30):
+        command(bench, "shelve", id=f"a{number}", alert="limit/acid", seconds=60)
+    command(bench, "audit", id="audit")
+    assert "packet limit" in bench.until(lambda: hear.bodies("replies/audit"))[0]["message"]
+    assert "No link" not in caplog.text
+
+
+def test_ending_a_maintenance_that_is_not_under_way_costs_no_step(start):
+    bench = start("1h")
+    bench.live(30 * MINUTE, b"7", every=MINUTE)
+    command(bench, "maintain", id="a", tag="ph", seconds=0)
+    bench.live(35 * MINUTE, b"7", every=MINUTE)
+    assert bench.service.monitor.outputs.signals.values[-1, 0] == 7
+
+
 def test_a_second_device_with_the_same_name_is_named_as_the_cause(start, mosquitto, cleanup):
     bench = start()
     cleanup.callback(Listener(mosquitto.port, session="outfall-works").close)

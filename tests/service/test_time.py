@@ -52,26 +52,17 @@ def test_the_clock_steps_back_an_hour_and_forward_a_week(bench, mosquitto, clean
     wait_until(lambda: bench.live(SECOND, b"7", every=SECOND) or len(hear.bodies("alerts/system/clock")) >= 4)
 
 
-def test_a_shelf_lasts_as_long_as_was_asked_whatever_the_clock_does(bench):
+@pytest.mark.parametrize("at_boot", [False, True])
+def test_a_shelf_lasts_as_long_as_was_asked_whatever_the_clock_does(bench, at_boot):
     bench.live(5 * MINUTE, b"3")
     request = json.dumps({"id": "a", "alert": "limit/acid", "seconds": 3600}).encode()
     bench.service.on_message("outfall/works/commands/shelve", request, False)
+    bench.wait(SECOND, every=SECOND)
     bench.clock.error -= 365 * DAY
-    bench.live(55 * MINUTE, b"3")
-    assert bench.alarm("limit/acid").state == "shelved"
-    bench.live(10 * MINUTE, b"3")
-    assert bench.alarm("limit/acid").state == "unacknowledged"
-
-
-def test_a_boot_in_the_past_does_not_lengthen_a_shelf(bench):
-    bench.live(5 * MINUTE, b"3")
-    request = json.dumps({"id": "a", "alert": "limit/acid", "seconds": 3600}).encode()
-    bench.service.on_message("outfall/works/commands/shelve", request, False)
-    bench.clock.error -= 365 * DAY
-    bench.clock.synchronise()
-    bench.service.ledger.commit()
-    bench.cut_power()
-    bench.clock.error = 0
+    if at_boot:  # it starts in the past, and then learns the time
+        bench.clock.synchronise()
+        bench.cut_power()
+        bench.clock.error = 0
     bench.live(55 * MINUTE, b"3")
     assert bench.alarm("limit/acid").state == "shelved"
     bench.live(10 * MINUTE, b"3")

@@ -77,7 +77,10 @@ class Operations:
         sensors = [name for name, tag in self._site.tags.items() if not tag.is_lab]
         if request.tag not in sensors:
             raise OutfallError(f"there is no sensor {request.tag!r}; {suggest(request.tag, sensors)}")
-        until = self._ledger.notes.maintenance[request.tag] = self._now() + round(request.seconds * SECOND)
+        maintenance, now = self._ledger.notes.maintenance, self._now()
+        if not request.seconds and maintenance.get(request.tag, now) <= now:  # or it would cost the open step
+            return f"{request.tag} is not in maintenance"
+        until = maintenance[request.tag] = now + round(request.seconds * SECOND)
         self._ledger.save_notes()
         settle = Duration(self._site.settle(self._site.tags[request.tag].settle))
         return f"{request.tag} is in maintenance until {format_time(until)}, and then settles for {settle}"

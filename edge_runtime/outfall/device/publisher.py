@@ -48,7 +48,10 @@ class Publisher:
             self._link.publish(self._topics.of("labs", result.tag), _encode(entry), retain=True)
 
     def reply(self, reply: Reply) -> None:
-        self._link.publish(self._topics.of("replies", reply.id), _encode(reply))
+        payload = _encode(reply)
+        if reply.data and len(payload) > self._link.largest_payload:  # the broker would end the link
+            payload = _encode(Reply(reply.id, False, "the answer is over the broker's packet limit; raise that limit"))
+        self._link.publish(self._topics.of("replies", reply.id), payload)
 
     def status(self, status: Status, alerts: Iterable[Alert]) -> None:
         payload = _encode(status)
