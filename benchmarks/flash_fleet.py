@@ -14,9 +14,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
-from benchmarks.plants import Plant
-from tests.rig import Device, Listener, Mosquitto, outfall
 
+from benchmarks.plants import Plant
 from outfall.device.folder import StateFolder
 from outfall.device.journal import Journal
 from outfall.engine.blocks import Block
@@ -24,6 +23,7 @@ from outfall.engine.grid import Grid
 from outfall.site import load_site
 from outfall.times import DAY, MINUTE, SECOND
 from outfall_training.fleet.keys import write_key
+from tests.rig import Device, Listener, Mosquitto, outfall
 
 PLANT = Plant(tags=25, predictions=1, detectors=1, inputs=24)
 RUNS = {"one at a time": 1, "four at once": 4}

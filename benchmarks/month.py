@@ -78,7 +78,6 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as scratch:
             found = run(Path(scratch), arguments.days)
         for number, day in enumerate(found["days"], 1):
-            print(
-                f"day {number:2}: {day['rss_mb'] - found['days'][0]['rss_mb']:+.1f} MB of memory, {day['written_mb']:.1f} MB written"
-            )
+            growth = day["rss_mb"] - found["days"][0]["rss_mb"]
+            print(f"day {number:2}: {growth:+.1f} MB of memory, {day['written_mb']:.1f} MB written")
         print(f"{found['alert_changes']} alert changes")

@@ -30,7 +30,7 @@ TAG = "[tags.ph]\n"
 )
 def test_a_fault_is_named_with_its_place_and_its_cure(tmp_path, text, message):
     (tmp_path / "site.toml").write_text(text)
-    with pytest.raises(OutfallError, match="site.toml") as refusal:
+    with pytest.raises(OutfallError, match=r"site\.toml") as refusal:
         load_site(tmp_path / "site.toml")
     assert message in str(refusal.value)
     assert "secret" not in str(refusal.value)

@@ -153,7 +153,7 @@ class Service:
             self._link.acknowledge()
         self._commit_alerts()
         if self._replies:
-            self._heartbeat.tend(self.now())
+            self._heartbeat.tend(self.now(), at_once=self._replay)  # there, days pass between two beats
         while self._replies:
             self._publisher.reply(self._replies.pop(0))
 

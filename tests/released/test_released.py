@@ -1,0 +1,29 @@
+"""What a release stored must open whole in every later one. Add an archive for each release, and never change one.
+
+Each holds a site file, and the state folder of a service that was stopped with an acknowledged alarm and a lab result.
+"""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from rig import Device, outfall
+
+
+@pytest.mark.parametrize("archive", sorted(Path(__file__).parent.glob("*.zip")), ids=lambda archive: archive.stem)
+def test_a_released_device_goes_on_where_it_stopped(plant, tmp_path, cleanup, archive):
+    folder = tmp_path / "released"
+    shutil.unpack_archive(archive, folder)
+    site, before = folder / "site.toml", json.loads((folder / "expected.json").read_text())
+    site.write_text(re.sub(r"127.0.0.1:\d+", f"127.0.0.1:{plant.broker.port}", site.read_text()))
+    outfall("pull", site, "--state", folder / "state", "-o", tmp_path / "record.csv")
+    assert (tmp_path / "record.csv").read_text() == (folder / "record.csv").read_text()
+
+    plant.gateway.overrides["flow"] = 200
+    cleanup.callback(Device(site, folder / "state").start().kill)
+    assert plant.hear.expect("alerts/limit/flow_permit") == before["alert"]
+    assert plant.hear.expect("predictions/cod_now", lambda estimate: estimate["value"])["model"] == before["model"]
+    assert not list(folder.rglob("*.damaged-*"))
