@@ -10,6 +10,7 @@ from outfall.engine.blocks import Floats, Ints
 class Note(Struct, frozen=True):
     text: str
     warning: bool = False
+    headline: bool = False  # the section's main finding, which the terminal shows too
 
 
 class Table(Struct, frozen=True):
