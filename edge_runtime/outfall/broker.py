@@ -52,7 +52,8 @@ class Session:
         try:
             self._client.connect(*broker.address, KEEPALIVE_S)
         except OSError as error:
-            raise OutfallError(f"cannot reach the broker at {broker.url}: {error}; check broker.url") from None
+            advice = "check that it is running, and broker.url"
+            raise OutfallError(f"cannot reach the broker at {broker.url}: {error}; {advice}") from None
         self._client.loop_start()
         self._wait(lambda: self.connected or self._refusal is not None, _PATIENCE_S)
         if not self.connected:

@@ -41,6 +41,10 @@ WORKSTATION_COMMANDS = {
     "optimize": "Propose settings from a study",
     "console": "Serve a read-only page of sites",
 }
+_MISPLACED: dict[type[OSError], str] = {
+    FileExistsError: "it is a file, where a folder is needed",  # as making a folder reports it
+    IsADirectoryError: "it is a folder, where a file is needed",
+}
 
 
 def main() -> NoReturn:
@@ -51,7 +55,8 @@ def main() -> NoReturn:
     except BrokenPipeError:
         sys.exit(141)
     except OSError as error:
-        sys.exit(f"outfall: {error.filename}: {error.strerror}" if error.filename else f"outfall: {error}")
+        reason = _MISPLACED.get(type(error), error.strerror)
+        sys.exit(f"outfall: {error.filename}: {reason}" if error.filename else f"outfall: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
 

@@ -9,6 +9,7 @@ from outfall.cli import dispatch
 from outfall.errors import OutfallError
 from outfall.site import load_site
 from outfall.times import DAY, HOUR, format_time, parse_time
+from outfall_training.terminal import load_history
 
 SITE = """
 name = "works"
@@ -87,6 +88,28 @@ def test_init_drafts_a_site_that_trains_as_it_is(exports, tmp_path):
     assert site.detectors["water"].labels == "Event"
     assert '"Dead": no numbers\n#   "Spare": always 0' in path.read_text()
     assert outfall("train", path, *exports, "-o", tmp_path / "model.outfall") == 0
+
+
+def test_init_sums_up_what_it_left_out_and_suggests_where_to_split(save, tmp_path, capsys):
+    rows = "".join(f"2025-01-{day} 12:00,{day % 3},Bad,Bad\n" for day in range(10, 20))
+    outfall("init", save("Time,NH4,Dead,Gone\n" + rows), "-o", tmp_path / "site.toml")
+    said = capsys.readouterr().err
+    assert "Left out (no numbers): Dead, Gone\n" in said
+    assert "from 2025-01-10 to 2025-01-19" in said and "--until 2025-01-16" in said
+
+
+def test_of_many_tags_only_tidy_lists_every_one(save, tmp_path, capsys):
+    names = [f"t{n}" for n in range(30)]
+    site = save('name = "works"\nstep = "1d"\n' + "".join(f"[tags.{name}]\n" for name in names), "site.toml")
+    rows = "".join(f"2025-01-{day}{',1' * 29},{'Bad' if day % 2 else 1}\n" for day in range(10, 20))
+    export = save(f"Time,{','.join(names)}\n{rows}")
+    load_history(load_site(site), [export])
+    assert capsys.readouterr().err.splitlines()[1:] == [
+        "  t29: used 5 readings; dropped 5 with no number ('Bad')",
+        "  29 other tags: used 290 readings",
+    ]
+    outfall("tidy", site, export, "-o", tmp_path / "tidy.csv")
+    assert capsys.readouterr().err.count(": used ") == 30
 
 
 def test_what_init_leaves_commented_loads_once_it_is_uncommented(exports, tmp_path):

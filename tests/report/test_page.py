@@ -1,4 +1,5 @@
 from html.parser import HTMLParser
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
@@ -35,6 +36,13 @@ def test_names_stay_text_and_nothing_is_fetched(tmp_path):
     assert "script" not in page.tags
     assert page.texts.count(MARKUP) == 3 + 1 + 3 + 5
     assert all(link.startswith(("#", "data:")) for link in page.links)
+
+
+def test_time_axes_are_in_the_sites_zone(tmp_path):
+    chart = Chart("Flow", [Trace("flow", TIMES, np.ones(5))])
+    write_report(tmp_path / "report.html", "Works", [Section("Flow", [chart])], ZoneInfo("Asia/Kolkata"))
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "Asia/Kolkata" in page and "05:32" in page
 
 
 def test_warnings_are_summed_up_on_top(tmp_path):

@@ -10,12 +10,11 @@ from outfall.engine.alarms import Alarms
 from outfall.engine.blocks import Block, Bools, Floats, Signals
 from outfall.engine.grid import step_of
 from outfall.engine.pipeline import BLOCK_STEPS, Engine
-from outfall.errors import OutfallError
 from outfall.messages import Alert
 from outfall.site import Site
-from outfall.times import format_time, parse_time
+from outfall.times import parse_time
 from outfall_training.history import History
-from outfall_training.steps import join_signals, to_block
+from outfall_training.steps import join_signals, rows_before, to_block
 
 
 class Predicted(Struct, frozen=True):
@@ -54,10 +53,7 @@ class Backtest(Struct, frozen=True):
 
 def backtest(site: Site, bundle: Bundle, history: History, since: int | None = None) -> Backtest:
     block = to_block(site, history)
-    start = 0 if since is None else max(step_of(since, site.step) - block.first, 0)
-    if start >= len(block):
-        end = format_time((block.first + len(block) - 1) * site.step)
-        raise OutfallError(f"the history ends at {end}, before the backtest would begin; choose an earlier --from")
+    start = rows_before(since, site, block.first, block.first + len(block) - 1)
     engine, alarms = Engine(site, bundle.verified_model(site)), Alarms()
     estimates: dict[str, list[tuple[Floats, Floats, Floats, Bools, Floats]]] = {name: [] for name in site.predictions}
     scores: dict[str, list[Floats]] = {name: [] for name in site.detectors}

@@ -123,12 +123,12 @@ def _summary(name: str, figures: dict[str, Any]) -> list[Note | Table]:
     count = {0: "no measured breach", 1: "1 measured breach"}.get(breaches, f"{breaches} measured breaches")
     text = f"The limit {name} had {count}."
     if "caught" not in figures:
-        return [Note(text)]
+        return [Note(text, headline=True)]
     if breaches:
         text += f" The prediction warned of {figures['caught'] or 'none'}"
         lead = figures["median_lead_s"]
         text += f", with a median lead time of {roughly(lead * SECOND)}." if lead else "."
-    notes = [Note(text, warning=figures["caught"] < breaches / 2)]
+    notes = [Note(text, warning=figures["caught"] < breaches / 2, headline=True)]
     if needless := figures["share_needless"]:
         text = f"The prediction was alerting for {needless:.1%} of the measurements that were inside the limit {name}."
         notes.append(Note(text, warning=needless > _TOO_OFTEN))

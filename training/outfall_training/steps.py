@@ -74,6 +74,14 @@ def join_signals(block: Block, parts: Iterable[Signals]) -> Signals:
     return Signals(block.first, times, values, measured, faults, wet, block.labs)
 
 
+def rows_before(since: int | None, site: Site, first: int, last: int) -> int:
+    """How many of the steps from `first` to `last` come before a command's --from."""
+    start = first if since is None else max(step_of(since, site.step), first)
+    if start > last:
+        raise OutfallError(f"the history ends at {format_time(last * site.step)}; choose an earlier --from")
+    return start - first
+
+
 def extent(site: Site, history: History) -> tuple[int, int]:
     """The first step and the last."""
     ends = [int(series.times[end]) for series in history.readings.values() if len(series.times) for end in (0, -1)]

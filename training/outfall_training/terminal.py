@@ -13,15 +13,22 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_
 
 
 def load_history(
-    site: Site, paths: Sequence[Path], *, until: int | None = None, needs: Iterable[str] | None = None
+    site: Site,
+    paths: Sequence[Path],
+    *,
+    until: int | None = None,
+    needs: Iterable[str] | None = None,
+    brief: bool = True,
 ) -> History:
     history = read_history(site, paths, until=until, needs=needs)
-    for line in history.account():
+    for line in history.account(brief=brief):
         console.print(line)
     return history
 
 
-def print_warnings(section: Section) -> None:
+def print_findings(section: Section, *, headlines: bool = True) -> None:
     for part in section.parts:
         if isinstance(part, Note) and part.warning:
             console.print(f"{section.title}: {part.text}", style="yellow")
+        elif isinstance(part, Note) and part.headline and headlines:
+            console.print(part.text)

@@ -29,7 +29,8 @@ class Trained(Struct, frozen=True):
         """Writes the bundle, and its report beside it. Returns the report's path."""
         write_atomically(path, self.bundle.data)
         report = path.with_name(f"{path.name.removesuffix('.outfall')}.html")
-        write_report(report, f"Training of {self.bundle.manifest.site.name}: model {self.bundle.id}", self.sections)
+        site = self.bundle.manifest.site
+        write_report(report, f"Training of {site.name}: model {self.bundle.id}", self.sections, site.zone)
         return report
 
 

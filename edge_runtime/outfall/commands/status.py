@@ -47,7 +47,8 @@ def _examine(arguments: Namespace, site: Site) -> tuple[bool, list[str]]:
     try:
         with Session(site, replay=arguments.replay) as session:
             if (status := session.status()) is None:
-                return False, [f"{site.name}: UNKNOWN; the broker has no status from it"]
+                advice = "start `outfall run`, and give --replay to both commands or to neither"
+                return False, [f"{site.name}: UNKNOWN; the broker has no status from it; {advice}"]
             trouble = _trouble(status)
             lines = [f"{site.name}: {trouble or f'online, {status.health}'}"]
             details = [*_models(status), *([] if trouble else _inputs(status, arguments.tags)), *_alerts(session)]
@@ -82,7 +83,8 @@ def _models(status: Status) -> Iterator[str]:
 
 
 def _inputs(status: Status, every_tag: bool) -> Iterator[str]:
-    yield f"messages: {status.received:,} received, {status.rejected:,} rejected; last step {status.last_step}"
+    step = f"last step {status.last_step}" if status.last_step else "no step yet"
+    yield f"messages: {status.received:,} received, {status.rejected:,} rejected; {step}"
     yield from (f"problem: {problem}" for problem in status.problems)
     yield from (f"rejected on {topic}: {r.count}, last because {r.last}" for topic, r in status.rejections.items())
     for name, tag in status.tags.items():

@@ -18,12 +18,21 @@ _HEARTBEAT = 15 * SECOND
 
 class Heartbeat:
     def __init__(
-        self, site: Site, ledger: Ledger, monitor: Monitor, intake: Intake, publisher: Publisher, clock: Clock
+        self,
+        site: Site,
+        ledger: Ledger,
+        monitor: Monitor,
+        intake: Intake,
+        publisher: Publisher,
+        clock: Clock,
+        *,
+        rehearsal: bool,
     ) -> None:
         self._site, self._ledger, self._monitor = site, ledger, monitor
         self._intake, self._publisher, self._clock = intake, publisher, clock
         self._sensors = sum(not tag.is_lab for tag in site.tags.values())
         self._needs_model = bool(site.modelled_tags())
+        self._rehearsal = rehearsal
         self._beaten = clock.elapsed()
         self._announced: object = None
 
@@ -59,7 +68,8 @@ class Heartbeat:
         problems = [alarm.message for alarm in alarms if alarm.level and alarm.kind == "system"]
         if (outputs := self._monitor.outputs) is None:
             can_see = not self._sensors or any(map(isfinite, self._fresh_readings(now)))
-            problems.append(f"No step has closed yet; the first does at {format_time(self._monitor.due)}")
+            when = "with `outfall replay`" if self._rehearsal else f"at {format_time(self._monitor.due)}"
+            problems.append(f"No step has closed yet; the first does {when}")
             return "degraded" if can_see and not self._monitor.deployment.problem else "blind", problems
         faults = outputs.signals.faults[-1].tolist()
         if unusable := sum(map(bool, faults)):

@@ -51,7 +51,7 @@ class Service:
         self._updates.open(desk, lambda: link.largest_payload)
         self._early = EarlyBreaches(site, monitor, ledger.alarms)
         self._self_check = SelfCheck(folder, ledger, monitor, link, self._courier, clock)
-        self._heartbeat = Heartbeat(site, ledger, monitor, self._intake, self._publisher, clock)
+        self._heartbeat = Heartbeat(site, ledger, monitor, self._intake, self._publisher, clock, rehearsal=replay)
         monitor.on_block, monitor.on_outputs = self._operations.mark_maintenance, self._on_outputs
         if replay:
             desk.serve(ReplaySteps, monitor.rehearse)

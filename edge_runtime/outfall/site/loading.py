@@ -21,10 +21,8 @@ def load_site(path: Path) -> Site:
         raise OutfallError(f"{path} is over 10 MB, so it is no site file; check the order of the arguments")
     try:
         site: Site = _convert(tomllib.loads(path.read_text("utf-8-sig")), Site, "", path.parent)
-    except UnicodeDecodeError:
-        raise OutfallError(f"{path} is not UTF-8 text; save the site file as UTF-8") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise OutfallError(f"{path} is not valid TOML: {error}") from None
+    except (UnicodeDecodeError, tomllib.TOMLDecodeError, RecursionError) as error:
+        raise OutfallError(f"{path} {_unreadable(path, error)}") from None
     except ValueError as error:
         raise OutfallError(f"{path}: {error}") from None
     return site
@@ -36,6 +34,14 @@ def site_files(path: Path) -> list[Path]:
     if not found:
         raise OutfallError(f"{path} holds no site files (*.toml)")
     return found
+
+
+def _unreadable(path: Path, error: Exception) -> str:
+    is_text = not isinstance(error, UnicodeDecodeError)
+    fault = f"is not valid TOML: {error}" if is_text else "is not UTF-8 text"
+    if path.suffix.lower() != ".toml":
+        return f"{fault}; if it is not the site file, check the order of the arguments"
+    return fault if is_text else f"{fault}; save the site file as UTF-8"
 
 
 def _convert(raw: object, kind: Any, where: str, folder: Path) -> Any:

@@ -18,11 +18,12 @@ from outfall.times import format_time
 from outfall_training.backtest import Backtest, backtest
 from outfall_training.breaches import review_limit
 from outfall_training.detection.review import review_detector
+from outfall_training.outputs import check_folder
 from outfall_training.prediction.review import review_prediction
 from outfall_training.report.page import write_report
 from outfall_training.report.parts import Note, Section, Table
-from outfall_training.tables import write_csv
-from outfall_training.terminal import load_history, print_warnings
+from outfall_training.tables import counted, write_csv
+from outfall_training.terminal import load_history, print_findings
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -35,12 +36,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     site, bundle = load_site(arguments.site), Bundle.load(arguments.model)
+    check_folder(arguments.output)
     since = site_time(arguments.since, site, "--from") if arguments.since else None
     history = load_history(site, arguments.history, needs=site.modelled_sensors())
     result = backtest(site, bundle, history, since)
     _write_steps(result, arguments.output)
     _write_review(result, arguments.output)
-    print(f"Wrote {len(result.signals) - result.start:,} steps and {len(result.alerts):,} alerts to {arguments.output}")
+    steps = counted(len(result.signals) - result.start, "step")
+    print(f"Wrote {steps} to {arguments.output}, and the report to {arguments.output / 'report.html'}")
 
 
 def _write_steps(result: Backtest, folder: Path) -> None:
@@ -90,18 +93,18 @@ def _write_review(result: Backtest, folder: Path) -> None:
         "history": account.figures,
     }
     (folder / "summary.json").write_bytes(msgspec.json.format(msgspec.json.encode(summary, enc_hook=encode_custom)))
-    write_report(folder / "report.html", f"Backtest of {site.name}: model {result.bundle.id}", sections)
+    write_report(folder / "report.html", f"Backtest of {site.name}: model {result.bundle.id}", sections, site.zone)
     for section in sections:
-        print_warnings(section)
+        print_findings(section)
 
 
 def _overview(result: Backtest) -> Section:
     raised = Counter({alert.id: alert.key for alert in result.alerts}.values())
-    parts: list[Note | Table] = [
-        Table("Alerts raised", ["Alert", "Times"], [list(row) for row in raised.most_common()])
-    ]
-    if not raised:
-        parts = [Note("No alert was raised.")]
+    kinds = Counter({alert.id: alert.kind for alert in result.alerts}.values())
+    by_kind = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common())
+    parts: list[Note | Table] = [Note(f"Alerts raised: {by_kind or 'none'}.", headline=True)]
+    if raised:
+        parts.append(Table("By name", ["Alert", "Times"], [list(row) for row in raised.most_common()]))
     manifest, times = result.bundle.manifest, result.signals.times
     if times[result.start] < manifest.trained_until and times[-1] > manifest.trained_from:
         end = format_time(manifest.trained_until)

@@ -1,6 +1,8 @@
 """`outfall init`: a commented site file, drafted from a plant's exports."""
 
 from argparse import ArgumentParser, Namespace
+from collections import defaultdict
+from datetime import tzinfo
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -13,12 +15,13 @@ from outfall.payloads.discovery import Survey, match_columns
 from outfall.site import Site
 from outfall.site.broker import Broker
 from outfall.site.tag import Tag
-from outfall.times import DAY, SECOND, Duration
+from outfall.times import DAY, SECOND, Duration, to_datetime
 from outfall_training.drafting.columns import slug, survey_columns
 from outfall_training.drafting.text import Draft, choose_step
 from outfall_training.history.catalogue import open_sources
 from outfall_training.history.conventions import Conventions
-from outfall_training.tables import counted
+from outfall_training.outputs import check_file
+from outfall_training.tables import counted, listed
 from outfall_training.terminal import console
 
 
@@ -38,7 +41,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     output: Path = arguments.output
-    if output.exists() and (not arguments.force or any(map(output.samefile, arguments.history))):
+    check_file(output, *arguments.history)
+    if output.exists() and not arguments.force:
         raise OutfallError(f"{output} exists; choose another name, or give --force to replace a site file")
     name, timezone = arguments.name or slug(output.stem).replace("_", "-") or "plant", arguments.timezone or "UTC"
     try:
@@ -62,7 +66,7 @@ def run(arguments: Namespace) -> None:
     if arguments.listen:
         draft = _with_topics(draft, site, arguments.duration)
     write_atomically(output, draft.text().encode())
-    _summarise(draft, output)
+    _summarise(draft, output, site.zone)
     if not arguments.timezone:
         console.print("Times that carry no zone are taken as UTC. If they are local, set timezone in the site file.")
 
@@ -81,9 +85,15 @@ def _with_topics(draft: Draft, site: Site, duration: Duration) -> Draft:
     return replace(draft, heard=heard, topics=topics)
 
 
-def _summarise(draft: Draft, output: Path) -> None:
-    for column in draft.columns:
-        if column.flaw and not column.is_labels:
-            console.print(f"Left out {column.channel}: {column.flaw}")
+def _summarise(draft: Draft, output: Path, zone: tzinfo) -> None:
+    left_out = defaultdict(list)
+    for column in draft.left_out:
+        left_out[column.flaw].append(column.channel.name)
+    for flaw, names in left_out.items():
+        console.print(f"Left out ({flaw}): {listed(names)}")
     sensors, labs = counted(len(draft.sensors), "sensor"), counted(len(draft.tags) - len(draft.sensors), "lab tag")
     console.print(f"Wrote {output} with {sensors} and {labs}, at a step of {draft.step}")
+    first, last = min(tag.times[0] for tag in draft.tags), max(tag.times[-1] for tag in draft.tags)
+    start, split, end = (to_datetime(int(time), zone).date() for time in (first, first + (last - first) * 2 // 3, last))
+    advice = f"; to keep a third back for a backtest, train --until {split}" if split > start else ""
+    console.print(f"The history runs from {start} to {end}{advice}")

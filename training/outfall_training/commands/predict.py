@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from outfall.arguments import add_output
-from outfall.errors import OutfallError
+from outfall_training.outputs import check_file
 from outfall_training.report.parts import Note
 from outfall_training.study.options import add_table, source_of
 from outfall_training.study.printing import print_parts
@@ -24,8 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    if arguments.output.exists() and arguments.output.samefile(arguments.table):
-        raise OutfallError(f"-o would overwrite {arguments.table}; choose another file")
+    check_file(arguments.output, arguments.table)
     study = Study.load(arguments.study)
     inputs = study.trials.inputs
     settings, cells = read_settings(source_of(arguments), inputs)

@@ -9,7 +9,8 @@ from outfall_training.fleet.fetching import add_source_arguments, open_record
 from outfall_training.fleet.retraining import Contest, Retrained, gather
 from outfall_training.fleet.sites import history_of, load_sites, model_of
 from outfall_training.fleet.workers import add_worker_arguments, fan_out
-from outfall_training.terminal import console, print_warnings
+from outfall_training.outputs import check_folder, check_model_file
+from outfall_training.terminal import console, print_findings
 
 NOT_BETTER = 3
 
@@ -27,12 +28,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     if not arguments.site.is_dir():
-        contest = _gather(arguments, load_site(arguments.site), arguments.history, arguments.state)
-        console.print("\n".join(contest.history.account()))
         output = arguments.output or model_of(arguments.site, arguments.site.parent / "challengers")
+        check_model_file(output, arguments.site, *arguments.history)
+        contest = _gather(arguments, load_site(arguments.site), arguments.history, arguments.state)
+        console.print("\n".join(contest.history.account(brief=True)))
         wins = [_conclude(contest.site, contest.hold(console.print), output, arguments.keep)]
     else:
         sites, folder = load_sites(arguments.site), arguments.output or arguments.site / "challengers"
+        check_folder(folder)
 
         def prepare(file: Path) -> Contest:
             state = arguments.state and arguments.state / file.stem
@@ -53,7 +56,7 @@ def _conclude(site: Site, result: Retrained, output: Path, keep: bool) -> bool:
     verdict = "The challenger is better" if result.is_better else "The challenger is not better; keep the running model"
     if result.is_better or keep:
         for section in result.challenger.sections:
-            print_warnings(section)
+            print_findings(section, headlines=False)
         verdict += f". Wrote it to {output}, and its report to {result.challenger.save(output)}"
     print(f"  {verdict}", flush=True)
     return result.is_better

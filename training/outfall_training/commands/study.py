@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from outfall.arguments import add_output
 from outfall.errors import OutfallError
+from outfall_training.outputs import check_folder
 from outfall_training.report.page import write_report
 from outfall_training.report.parts import Note, Table
 from outfall_training.study.conducting import Plan, conduct
@@ -37,6 +38,7 @@ def run(arguments: Namespace) -> None:
     for option, (least, most) in _RANGES.items():
         if (number := getattr(arguments, option)) is not None and not least <= number <= most:
             raise OutfallError(f"--{option} must be from {least} to {most:,}")
+    check_folder(arguments.output)
     trials, notes = read_trials(source_of(arguments), arguments.target, arguments.ignore, arguments.categorical)
     ceilings = dict(_ceiling(text, trials) for text in arguments.ceiling)
     inputs = (one.name + f" ({len(one.levels)} levels)" * bool(one.levels) for one in trials.inputs)

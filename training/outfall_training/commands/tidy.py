@@ -9,6 +9,7 @@ from outfall.arguments import add_history, add_output, add_site
 from outfall.errors import OutfallError
 from outfall.site import Site, load_site
 from outfall.site.tag import Tag
+from outfall_training.outputs import check_file
 from outfall_training.steps import to_block
 from outfall_training.tables import counted, write_csv
 from outfall_training.terminal import console, load_history
@@ -22,12 +23,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     output: Path = arguments.output
-    if output.exists() and any(output.samefile(path) for path in (arguments.site, *arguments.history)):
-        raise OutfallError(f"{output} is one of the files to read; choose another name for the output")
+    check_file(output, arguments.site, *arguments.history)
     site = load_site(arguments.site)
     if "time" in site.tags:
         raise OutfallError("a tag named 'time' would share its column with the time; rename it")
-    history = load_history(site, arguments.history)
+    history = load_history(site, arguments.history, brief=False)
     # Taken as sensors, lab results stand in the step in which they were sampled, and nothing is held over.
     plain = {name: Tag(sensor_range=tag.sensor_range) for name, tag in site.tags.items()}
     block = to_block(Site(site.name, site.step, plain), history)

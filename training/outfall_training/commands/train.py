@@ -11,7 +11,8 @@ from outfall.site import Site, load_site
 from outfall_training.fleet.sites import history_of, load_sites, model_of
 from outfall_training.fleet.workers import add_worker_arguments, fan_out
 from outfall_training.history import History
-from outfall_training.terminal import console, load_history, print_warnings
+from outfall_training.outputs import check_folder, check_model_file
+from outfall_training.terminal import console, load_history, print_findings
 from outfall_training.training import Trained, train
 
 
@@ -27,9 +28,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     if not arguments.site.is_dir():
         site = load_site(arguments.site)
+        check_model_file(arguments.output, arguments.site, *arguments.history)
         _save(train(site, _history(site, arguments.history, arguments.until), console.print), arguments.output)
         return
     sites = load_sites(arguments.site)
+    check_folder(arguments.output)
 
     def prepare(file: Path) -> Callable[[], Trained]:
         if not (exports := history_of(file, arguments.history)):
@@ -49,5 +52,5 @@ def _history(site: Site, files: list[Path], until: str | None) -> History:
 def _save(trained: Trained, path: Path) -> None:
     report = trained.save(path)
     for section in trained.sections:
-        print_warnings(section)
+        print_findings(section)
     print(f"Wrote model {trained.bundle.id} to {path}, and its report to {report}")

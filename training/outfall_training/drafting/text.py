@@ -40,6 +40,10 @@ class Draft(Struct, frozen=True, kw_only=True):
         return [column for column in self.columns if not column.flaw and not column.is_labels]
 
     @property
+    def left_out(self) -> list[Column]:
+        return [column for column in self.columns if column.flaw and not column.is_labels]
+
+    @property
     def sensors(self) -> list[Column]:
         return [column for column in self.tags if not column.is_lab]
 
@@ -89,10 +93,9 @@ class Draft(Struct, frozen=True, kw_only=True):
             yield "# " + _entry("topic", f"plant/{column.tag}")
 
     def _left_out(self) -> Iterator[str]:
-        flawed = [column for column in self.columns if column.flaw and not column.is_labels]
-        if flawed:
+        if self.left_out:
             yield "# Left out:"
-        yield from (f"#   {_quote(column.channel.name)}: {column.flaw}" for column in flawed)
+        yield from (f"#   {_quote(column.channel.name)}: {column.flaw}" for column in self.left_out)
 
     def _models(self) -> Iterator[Iterator[str]]:
         labs = _outlet_first([column for column in self.tags if column.is_lab])
@@ -122,7 +125,9 @@ class Draft(Struct, frozen=True, kw_only=True):
 
     def _limit(self, target: Column, is_predicted: bool) -> Iterator[str]:
         yield f"[limits.{_key(target.tag + '_permit')}]"
-        yield _entry("of", _prediction_name(target) if is_predicted else target.tag)
+        prediction = _prediction_name(target)
+        advice = f"or {_quote(prediction)}, to be warned before a breach is measured"
+        yield _entry("of", prediction) if is_predicted else _entry("of", target.tag, advice)
         yield _entry("max", float(f"{target.values.max():.3g}"), "the highest in the history; put in your permit")
 
     def _inputs(self, target: Column) -> list[Column]:

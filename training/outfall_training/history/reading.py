@@ -19,7 +19,7 @@ from outfall_training.history.events import VERDICT_SUFFIX, read_labels, read_ve
 from outfall_training.history.merging import check_same_quantity, merge
 from outfall_training.history.record import Episode, History, Kind, Series, Tally
 from outfall_training.report.parts import Note
-from outfall_training.tables import counted, fold
+from outfall_training.tables import counted, fold, listed
 
 
 def read_history(
@@ -120,8 +120,7 @@ class _Reader:
         if not source.is_timed:
             notes.append(Note(f"{source.sheet}: not used, as it has no rows with dates"))
         elif names and not self._is_list(source):
-            more = f" and {len(names) - 8:,} more" if names[8:] else ""
-            notes.append(Note(f"{source.sheet}: no tag reads {', '.join(names[:8])}{more}"))
+            notes.append(Note(f"{source.sheet}: no tag reads {listed(names)}"))
         return notes
 
     def _read(self, name: str, channel: Channel, is_record: bool = False) -> Readings:

@@ -9,6 +9,9 @@ from outfall.times import format_time
 from outfall_training.report.parts import Note, Section, Table
 from outfall_training.tables import counted
 
+_MOST_LINES = 8
+_NOTABLE = 0.05  # of a tag's cells
+
 
 class Series(Struct, frozen=True):
     times: Ints  # sorted
@@ -71,6 +74,11 @@ class Tally(Struct, frozen=True):
         return (self.counts[Kind.BELOW] + undetected) / max(self.used + undetected, 1)
 
     @property
+    def share_flawed(self) -> float:
+        """Of the cells that were wanted, those that are no plain reading."""
+        return 1 - self.counts[Kind.PLAIN] / max(sum(self.counts[: Kind.REPEATED]), 1)
+
+    @property
     def dropped(self) -> str:
         examples = {Kind.WORD: f" ({', '.join(repr(word.strip()[:30]) for word in self.words[:3])})"}
         found = (kind for kind in _REASONS if self.counts[kind])
@@ -93,8 +101,8 @@ class History(Struct, frozen=True):
     tallies: dict[str, Tally] = {}  # for the tags that were found
     notes: list[Note] = []  # about files and sheets
 
-    def account(self) -> list[str]:
-        tags = (f"  {tag}: {tally}" for tag, tally in self.tallies.items())
+    def account(self, *, brief: bool = False) -> list[str]:
+        tags = (f"  {tag}: {tally}" for tag, tally in (self._summed_up() if brief else self.tallies).items())
         return [self._period(), *tags, *(note.text for note in self.notes)]
 
     def section(self) -> Section:
@@ -108,6 +116,17 @@ class History(Struct, frozen=True):
             for tag, tally in self.tallies.items()
         }
         return Section("History", [Note(self._period()), Table("Tags", columns, rows), *self.notes], figures)
+
+    def _summed_up(self) -> dict[str, Tally]:
+        """Of many tags, those that fared worst, and the rest as one."""
+        if len(self.tallies) <= _MOST_LINES:
+            return self.tallies
+        worst = sorted(self.tallies, key=lambda tag: -self.tallies[tag].share_flawed)[: _MOST_LINES - 1]
+        named = {tag: self.tallies[tag] for tag in worst if self.tallies[tag].share_flawed > _NOTABLE}
+        rest = [tally for tag, tally in self.tallies.items() if tag not in named]
+        counts = [sum(tally.counts[kind] for tally in rest) for kind in Kind]
+        words = list(dict.fromkeys(word for tally in rest for word in tally.words))
+        return named | {counted(len(rest), "other tag" if named else "tag"): Tally([], counts, words)}
 
     def _period(self) -> str:
         ends = [int(series.times[end]) for series in self.readings.values() if len(series.times) for end in (0, -1)]

@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from datetime import UTC
+from datetime import tzinfo
 from itertools import cycle
 from typing import Any
 
@@ -39,14 +39,14 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def draw(chart: Chart) -> str:
+def draw(chart: Chart, zone: tzinfo) -> str:
     """An `<svg>` element, with all text escaped."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|.*constrained_layout")  # the browser's fonts draw the text
         figure = Figure(figsize=(10, 3.1), layout="constrained")
         axes = figure.subplots()
         keys = _plot(axes, chart)
-        _label(axes, chart)
+        _label(axes, chart, zone)
         if chart.spans:  # an empty title makes room for the lanes
             axes.set_title(" ", fontsize=1, y=1 + _LANE * len(chart.spans), pad=0)
         if len(keys) > 1:
@@ -119,7 +119,7 @@ def _bars(axes: Axes, x: Floats, trace: Trace, colour: str, place: tuple[int, in
     return axes.bar(x, y, width, color=colour).patches[0]
 
 
-def _label(axes: Axes, chart: Chart) -> None:
+def _label(axes: Axes, chart: Chart, zone: tzinfo) -> None:
     axes.grid(axis="y")
     axes.set_ylabel(chart.y_label)
     axes.set_xlabel(chart.x_label or "")
@@ -128,10 +128,10 @@ def _label(axes: Axes, chart: Chart) -> None:
         labels = [name if len(name) <= 30 else name[:29] + "…" for name in names]
         axes.set_xticks(range(len(names)), labels, rotation=35 * crowded, ha="right" if crowded else "center")
     elif chart.x_label is None:
-        ticks = AutoDateLocator(UTC)  # type: ignore[no-untyped-call]
+        ticks = AutoDateLocator(zone)  # type: ignore[no-untyped-call]
         axes.xaxis.set_major_locator(ticks)
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(ticks, UTC))  # type: ignore[no-untyped-call]
-        axes.set_xlabel("UTC")
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(ticks, zone))  # type: ignore[no-untyped-call]
+        axes.set_xlabel(str(zone))
 
 
 def _merge(spans: Floats) -> list[tuple[float, float]]:

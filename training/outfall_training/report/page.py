@@ -2,18 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from datetime import UTC, tzinfo
 from pathlib import Path
 
 from outfall import __version__
 from outfall_training.report.parts import Note, Section, Table
 
 
-def write_report(path: Path, title: str, sections: Sequence[Section]) -> None:
-    from jinja2 import (
-        Environment,
-        PackageLoader,
-        StrictUndefined,
-    )  # late, as is matplotlib: together they take a second
+def write_report(path: Path, title: str, sections: Sequence[Section], zone: tzinfo = UTC) -> None:
+    # Imported late: together, these take a second.
+    from jinja2 import Environment, PackageLoader, StrictUndefined
 
     from outfall_training.report.charts import draw
 
@@ -24,7 +22,7 @@ def write_report(path: Path, title: str, sections: Sequence[Section]) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters |= {"cell": format_cell, "draw": draw}
+    pages.filters |= {"cell": format_cell, "draw": lambda chart: draw(chart, zone)}
     pages.tests |= {
         "note": lambda part: isinstance(part, Note),
         "table": lambda part: isinstance(part, Table),

@@ -1,5 +1,6 @@
 """One table of text cells under a header."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -45,6 +46,10 @@ class Sheet:
     def _shown_mark(self) -> str | None:
         marks = decimal_marks(cell for cells in self.samples for cell in cells)
         return marks[0] if marks else None
+
+
+def listed(names: Sequence[str], most: int = 8) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
 
 
 def counted(count: int, thing: str) -> str:
