@@ -82,3 +82,12 @@ def test_a_workstation_command_on_a_device_names_the_extra():
     assert done.returncode == 1
     assert "outfall[train]" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_fitting_in_worker_processes_gives_the_same_models(trained, tmp_path):
+    more = "".join(f'[detectors.{tag}]\ninputs = ["{tag}"]\n' for tag in ("ph", "nh4"))
+    outfall("train", write_site(tmp_path / "site.toml", extra=more), trained.history, "-o", tmp_path / "m.outfall")
+    alone, together = Bundle.load(trained.model), Bundle.load(tmp_path / "m.outfall")
+    assert set(together.model.detectors) == {"outlet", "ph", "nh4"}
+    for name, file in alone.manifest.graphs.items():
+        assert together.member(together.manifest.graphs[name]) == alone.member(file)

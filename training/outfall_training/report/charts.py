@@ -22,6 +22,7 @@ _TRACES = "#1f6fb2", "#1d2733", "#2a9d8f", "#8a5fbf", "#8c6d31", "#7f8c99"
 _LEVELS = "#c62828", "#c77700", "#7f8c99"
 _SPANS = "#e9a820", "#c62828", "#7f8c99", "#2a9d8f"
 _LANE = 0.04  # of the plot's height
+_LINE = 0.065  # of the figure's height, for a line of text
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",  # text stays text: small, searchable, and in any script
     "svg.hashsalt": "outfall",
@@ -42,17 +43,18 @@ _STYLE: dict[Any, Any] = {
 def draw(chart: Chart, zone: tzinfo) -> str:
     """An `<svg>` element, with all text escaped."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph|.*constrained_layout")  # the browser's fonts draw the text
-        figure = Figure(figsize=(10, 3.1), layout="constrained")
+        warnings.filterwarnings("ignore", "Glyph")  # the browser's fonts draw the text
+        figure = Figure(figsize=(10, 3.1))
         axes = figure.subplots()
         keys = _plot(axes, chart)
-        _label(axes, chart, zone)
-        if chart.spans:  # an empty title makes room for the lanes
-            axes.set_title(" ", fontsize=1, y=1 + _LANE * len(chart.spans), pad=0)
+        bottom, top = _label(axes, chart, zone), 0.97 - 0.8 * _LANE * len(chart.spans)
         if len(keys) > 1:
             labels, artists = zip(*keys, strict=True)
             columns = max(1, min(6, 140 // (max(map(len, labels)) + 8)))
-            figure.legend(artists, labels, loc="outside upper left", ncols=columns, frameon=False, borderaxespad=0)
+            figure.legend(artists, labels, loc="upper left", ncols=columns, frameon=False, borderaxespad=0)
+            top -= _LINE * -(-len(keys) // columns)
+        # Margins by rule: matplotlib's own layout would draw everything twice.
+        figure.subplots_adjust(left=0.075, right=0.985, bottom=bottom, top=max(top, bottom + 0.2))
         svg = io.StringIO()
         figure.savefig(svg, format="svg", dpi=150, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     return "<svg" + svg.getvalue().partition("<svg")[2]
@@ -119,7 +121,8 @@ def _bars(axes: Axes, x: Floats, trace: Trace, colour: str, place: tuple[int, in
     return axes.bar(x, y, width, color=colour).patches[0]
 
 
-def _label(axes: Axes, chart: Chart, zone: tzinfo) -> None:
+def _label(axes: Axes, chart: Chart, zone: tzinfo) -> float:
+    """Returns the share of the height that the labels below the plot need."""
     axes.grid(axis="y")
     axes.set_ylabel(chart.y_label)
     axes.set_xlabel(chart.x_label or "")
@@ -127,11 +130,13 @@ def _label(axes: Axes, chart: Chart, zone: tzinfo) -> None:
         crowded = len(names) * max(map(len, names)) > 110
         labels = [name if len(name) <= 30 else name[:29] + "…" for name in names]
         axes.set_xticks(range(len(names)), labels, rotation=35 * crowded, ha="right" if crowded else "center")
-    elif chart.x_label is None:
+        return 2.3 * _LINE + crowded * 0.012 * max(map(len, labels))
+    if chart.x_label is None:
         ticks = AutoDateLocator(zone)  # type: ignore[no-untyped-call]
         axes.xaxis.set_major_locator(ticks)
         axes.xaxis.set_major_formatter(ConciseDateFormatter(ticks, zone))  # type: ignore[no-untyped-call]
         axes.set_xlabel(str(zone))
+    return 2.3 * _LINE
 
 
 def _merge(spans: Floats) -> list[tuple[float, float]]:
