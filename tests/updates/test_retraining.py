@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from outfall.bundle import Bundle
+from outfall.errors import OutfallError
 from outfall.readings import LabResult
 from outfall.times import format_time, parse_time
 from outfall_training.fleet.comparing import judge_alarms, judge_errors
@@ -33,6 +34,13 @@ def error_of(works, model, columns):
     truths = {format_time(int(time)): cod for time, cod in zip(columns["time"], columns["cod"], strict=True)}
     estimates = (e for e in works.hear.bodies("predictions/cod_now") if e["model"] == model and e["time"] in truths)
     return np.sqrt(np.nanmean([(e["value"] - truths[e["time"]]) ** 2 for e in estimates]))
+
+
+def test_retraining_too_soon_says_how_little_there_is(rehearsal):
+    rehearsal.start()
+    rehearsal.replay(rows(drifted(50), 0, 1))
+    with pytest.raises(OutfallError, match="has 1 newer step to compare on"):
+        command("retrain", rehearsal.file, "--replay")
 
 
 def test_a_drifted_plant_goes_through_alert_retrain_shadow_and_promotion(rehearsal, capsys):

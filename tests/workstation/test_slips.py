@@ -68,6 +68,13 @@ def test_a_backtest_says_what_it_found(folder, capsys):
     assert "out/report.html" in said.out
 
 
+def test_a_sensor_with_no_topic_is_named_at_the_start(plant):
+    write_site(plant.site, plant.broker.port, extra="[tags.forgotten]")
+    plant.device.start()
+    wait_until(lambda: "will never be heard: forgotten" in plant.device.log.read_text())
+    assert "no topic" in outfall("doctor", plant.site, "--for", "1s", ok=None).stdout
+
+
 def test_a_rehearsal_says_what_it_waits_for_and_can_start_late(tmp_path, mosquitto, trained, cleanup):
     site = write_site(tmp_path / "site.toml", mosquitto.port)
     history = write_history(tmp_path / "a.csv", simulate(50, start_ms=1_767_225_600_000))

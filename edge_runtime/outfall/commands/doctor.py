@@ -24,7 +24,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--model", type=Path, help="the bundle to check (default: the active one under --state)")
     parser.add_argument("--state", type=Path, metavar="DIR", help="the service's state folder")
     parser.add_argument(
-        "--listen", type=duration, default="30s", metavar="DURATION", help="how long to listen (default: 30s; 0s: not)"
+        "--listen",
+        "--for",
+        type=duration,
+        default="30s",
+        metavar="DURATION",
+        help="how long to listen (default: 30s; 0s: not)",
     )
 
 

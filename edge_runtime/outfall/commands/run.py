@@ -20,9 +20,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     site = load_site(arguments.site)
+    logging.basicConfig(level=logging.INFO, format="%(levelname)s %(message)s")
     if not arguments.replay:
         _check_topics(site, arguments.site)
-    logging.basicConfig(level=logging.INFO, format="%(levelname)s %(message)s")
     footprint.trim(tls=site.broker.uses_tls)
     from outfall.device.clock import Clock
     from outfall.device.service import Service
@@ -38,5 +38,8 @@ def run(arguments: Namespace) -> None:
 
 
 def _check_topics(site: Site, path: Path) -> None:
-    if not any(tag.topic or tag.is_lab for tag in site.tags.values()):
+    unheard = [name for name, tag in site.tags.items() if not (tag.topic or tag.is_lab)]
+    if len(unheard) == len(site.tags):
         raise OutfallError(f"{path}: no tag has a topic, so there is nothing to listen to; give each sensor its topic")
+    if unheard:
+        logging.warning("These sensors have no topic in %s, so they will never be heard: %s", path, ", ".join(unheard))

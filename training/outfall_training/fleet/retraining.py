@@ -17,6 +17,7 @@ from outfall_training.fleet.fetching import Pages
 from outfall_training.fleet.pulling import pull
 from outfall_training.history import History, read_history
 from outfall_training.report.parts import Note, Section
+from outfall_training.tables import counted
 from outfall_training.training import Trained, train
 
 _HELD_OUT = 0.3  # of the steps since the running model's training
@@ -61,7 +62,7 @@ def gather(site: Site, pages: Pages, exports: list[Path], hold_out: int | None) 
     if len(unseen) < 2:
         raise OutfallError(
             f"the running model was trained on data up to {format_time(running.manifest.trained_until)}, and the "
-            "device has nothing newer to compare on; retrain later"
+            f"device has {counted(len(unseen), 'newer step')} to compare on; retrain later"
         )
     with TemporaryDirectory() as folder:
         pulled.save(record := Path(folder) / "record.csv")
