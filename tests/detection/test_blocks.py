@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from msgspec.structs import replace
-from tests.detection.waterworks import LEVELS, TAGS, in_pieces, make_site, run, shift, unlabelled, water
 
 from outfall.encoding import pack
 from outfall.engine.blocks import Mark
@@ -13,6 +12,7 @@ from outfall.engine.detection.trailing import Trail
 from outfall.site.schema import Maintenance, Trigger
 from outfall.site.tag import Tag
 from outfall.times import DAY, Duration
+from tests.detection.waterworks import LEVELS, TAGS, in_pieces, make_site, run, shift, unlabelled, water
 
 STEPS = 1500
 

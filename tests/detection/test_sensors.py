@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from msgspec.structs import replace
-from tests.detection.waterworks import LEVELS, TAGS, as_history, make_site, raised, row_of, run, shift, water
 
 from outfall.engine.blocks import Fault, Mark
 from outfall.engine.sensors import Sensors
@@ -12,6 +11,7 @@ from outfall.site.tag import Tag
 from outfall.times import HOUR, Duration
 from outfall_training.profiles import profile_tags
 from outfall_training.steps import check_sensors, to_block
+from tests.detection.waterworks import LEVELS, TAGS, as_history, make_site, raised, row_of, run, shift, water
 
 PH = 0
 
@@ -76,6 +76,28 @@ def test_stuck_means_far_longer_than_ever_in_training():
     training["ph"][500:740] = 7.2
     later["ph"][100:500] = later["ph"][1000:] = 7.2
     assert np.flatnonzero(faults_of(later, training))[0] == 1000 + 3 * 240 + 1
+
+
+@pytest.mark.parametrize("on_change", [False, True])
+@pytest.mark.parametrize("hours", [1, 20])
+def test_stuck_after_overrides_the_learnt_time(hours, on_change):
+    later = water(600)
+    later["ph"][100:400] = 7
+    tags = TAGS | {"ph": Tag(stuck_after=Duration(hours * HOUR), on_change=on_change)}
+    assert np.flatnonzero(faults_of(later, tags=tags) == Fault.STUCK).tolist() == list(range(101 + 12 * hours, 400))
+
+
+def test_stuck_after_needs_no_model():
+    site, columns = replace(make_site(), tags=TAGS | {"ph": Tag(stuck_after=Duration(HOUR))}), water(200)
+    columns["ph"][100:] = 7
+    faults = check_sensors(site, to_block(site, as_history(columns)), {}).faults[:, PH]
+    assert np.flatnonzero(faults == Fault.STUCK)[0] == 101 + 12
+
+
+@pytest.mark.parametrize("stuck_after, lab_delay", [(Duration(0), None), (Duration(HOUR), Duration(HOUR))])
+def test_a_stuck_after_that_cannot_work_is_refused(stuck_after, lab_delay):
+    with pytest.raises(ValueError, match="stuck_after"):
+        Tag(stuck_after=stuck_after, lab_delay=lab_delay)
 
 
 @pytest.mark.parametrize("kind", ["constant", "state", "resting", "on_change", "trigger"])

@@ -5,6 +5,16 @@ from functools import cache
 import numpy as np
 import pytest
 from msgspec.structs import replace
+
+from outfall.errors import OutfallError
+from outfall.site.schema import Maintenance
+from outfall.site.tag import Tag
+from outfall.times import DAY, HOUR
+from outfall_training.detection import network
+from outfall_training.detection.classic import fit_classic
+from outfall_training.detection.review import review_detector
+from outfall_training.report.parts import Chart, Table
+from outfall_training.training import train
 from tests.detection.waterworks import (
     LEVELS,
     TAGS,
@@ -19,16 +29,6 @@ from tests.detection.waterworks import (
     warnings,
     water,
 )
-
-from outfall.errors import OutfallError
-from outfall.site.schema import Maintenance
-from outfall.site.tag import Tag
-from outfall.times import DAY, HOUR
-from outfall_training.detection import network
-from outfall_training.detection.classic import fit_classic
-from outfall_training.detection.review import review_detector
-from outfall_training.report.parts import Chart, Table
-from outfall_training.training import train
 
 SPILLS = {"acid": {"ph": -30, "cond": 20}, "sludge": {"turb": 30}}
 

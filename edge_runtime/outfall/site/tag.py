@@ -42,6 +42,7 @@ class Tag(Struct, frozen=True, omit_defaults=True):
     unit: str = ""
     sensor_range: tuple[float, float] | None = None
     stale_after: Duration | None = None
+    stuck_after: Duration | None = None  # default: learnt from the longest flat spell in training
     settle: Duration | None = None  # how long readings stay unused after maintenance
     on_change: bool = False  # the source is silent while the value stays the same; always so for Sparkplug
     missing: tuple[float, ...] = (-9999.0,)
@@ -68,6 +69,8 @@ class Tag(Struct, frozen=True, omit_defaults=True):
             raise ValueError("below_limit is a share of the detection limit, from 0 to 1")
         if (self.composite or self.lab_every) and not self.is_lab:
             raise ValueError("composite and lab_every are for lab results; set lab_delay too")
+        if self.stuck_after is not None and (self.is_lab or not self.stuck_after):
+            raise ValueError("stuck_after must be longer than 0, and is for sensors; lab results have lab_every")
         if self.rebirth and self.topic is not None and not self.is_sparkplug:
             raise ValueError(f"rebirth is for Sparkplug tags, whose topic starts with {SPARKPLUG}")
         if self.is_sparkplug:

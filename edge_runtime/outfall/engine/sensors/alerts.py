@@ -19,7 +19,7 @@ _ADVICE = {
     Fault.STALE: "has sent no good reading for {age}",
     Fault.BAD: "is reported bad by its source",
     Fault.OUT_OF_RANGE: "reads outside its sensor_range",
-    Fault.STUCK: "is stuck: its value has not changed for {flat}, far longer than ever in training",
+    Fault.STUCK: "is stuck: its value has not changed for {flat}, longer than a healthy probe stays flat",
 }
 
 

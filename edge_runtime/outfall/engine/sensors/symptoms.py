@@ -37,19 +37,26 @@ def excursions(values: Floats) -> Floats:
     return np.where(np.abs(after - before) < height / 3, np.copysign(height, peak - after), 0)
 
 
+def _stuck_steps(site: Site, name: str, profile: TagProfile | None) -> int:
+    """The most steps for which a healthy probe's value stays the same."""
+    tag = site.tags[name]
+    if tag.stuck_after:
+        return site.steps_in(tag.stuck_after)
+    if profile is None or profile.longest_flat is None or tag.on_change:
+        return LONG_AGO
+    times = _STUCK_TIMES_LONGER * profile.longest_flat, _LEAST_STUCK_READINGS * profile.interval
+    return max(site.steps_in(max(*times, site.stale_after(name) or 0)), _LEAST_STUCK_STEPS)
+
+
 class Symptoms:
     def __init__(self, site: Site, profiles: Mapping[str, TagProfile]) -> None:
         triggers = trigger_tags(site)
         self.stuck_steps, self._spike = np.full(len(site.tags), LONG_AGO), np.full(len(site.tags), np.inf)
         for column, (name, tag) in enumerate(site.tags.items()):
-            if tag.is_lab or name in triggers or not (profile := profiles.get(name)):
-                continue
-            self._spike[column] = profile.spike or np.inf
-            if profile.longest_flat is not None and not tag.on_change:
-                times = _STUCK_TIMES_LONGER * profile.longest_flat, _LEAST_STUCK_READINGS * profile.interval
-                self.stuck_steps[column] = max(
-                    site.steps_in(max(*times, site.stale_after(name) or 0)), _LEAST_STUCK_STEPS
-                )
+            profile = None if tag.is_lab or name in triggers else profiles.get(name)
+            self.stuck_steps[column] = _stuck_steps(site, name, profile)
+            if profile and profile.spike:
+                self._spike[column] = profile.spike
         self._sensors = sum(not tag.is_lab for tag in site.tags.values())
 
     def fresh_state(self) -> SymptomState:
