@@ -124,7 +124,7 @@ def _fit_classic(job: Job) -> Learnt:
     model = export_classic(job.where, classic, job.values)
     notes = [Note("The classic HRL is set to miss no known event, so false_alarms_per_week does not apply.")]
     if left_out := len(job.events) - len(events):
-        notes.append(Note(f"{job.where}: {left_out} events were left out, since an input was missing.", warning=True))
+        notes.append(Note(f"{left_out} events were left out, since an input was missing.", warning=True))
     return Learnt(spec, {spec.graph: model}, Scorer(job.site, job.name, spec, Graph(model)).score(job.signals), notes)
 
 
@@ -132,8 +132,9 @@ def _budget_notes(job: Job, found: Calibration) -> list[Note]:
     budget, warnings = job.site.detectors[job.name].false_alarms_per_week, []
     if found.too_short:
         warnings.append(
-            f"{roughly(found.weeks * WEEK)} of history is too short to tell whether it will keep to {budget:g} false "
-            f"alarms a week, so the HRL errs towards quiet. Train again with {roughly(found.weeks_needed * WEEK)}."
+            f"{roughly(found.weeks * WEEK)} of history is too short to tell whether it will keep to "
+            f"false_alarms_per_week = {budget:g}, so the alert level (HRL) errs towards quiet. Train again with "
+            f"{roughly(found.weeks_needed * WEEK)}."
         )
     if found.per_week > budget:
         warnings.append(
@@ -143,7 +144,7 @@ def _budget_notes(job: Job, found: Calibration) -> list[Note]:
         )
     if job.site.detectors[job.name].labels and not job.events:
         warnings.append(f"its labels mark no event from {format_time(int(job.signals.times[0]))} on, so it has none.")
-    return [Note(f"{job.where}: {text}", warning=True) for text in warnings]
+    return [Note(text, warning=True) for text in warnings]
 
 
 def _known_events(job: Job, scored: Scored) -> list[KnownEvent]:

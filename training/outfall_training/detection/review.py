@@ -2,13 +2,10 @@
 
 from outfall_training.backtest import Backtest
 from outfall_training.detection.sections import Showing, rows_of
-from outfall_training.report.parts import Note, Section
+from outfall_training.report.parts import Section
 
 
 def review_detector(name: str, run: Backtest) -> Section:
     model, signals = run.bundle.model, rows_of(run.signals, run.start, len(run.signals))
-    notes = []
-    if signals.times[0] <= run.bundle.manifest.trained_until:
-        notes.append(Note("The detector was trained on some of these steps, so its figures may flatter it."))
     showing = Showing(run.site, name, model.detectors[name], model.graphs, run.history, signals)
-    return showing.section(run.scores[name][run.start :], run.active("event", name)[run.start :], notes)
+    return showing.section(run.scores[name][run.start :], run.active("event", name)[run.start :], [])

@@ -42,8 +42,16 @@ class Showing:
         if self._spec.features:
             rows.append(["False alarms a week allowed", self._detector.false_alarms_per_week])
             figures["smallest_change"] = dict(zip(self._detector.inputs, self._spec.smallest, strict=True))
+        notes = [self._headline(figures), *notes]
         parts = [*notes, Table("Alerts", ["Figure", "Value"], rows), *self._record(scores, active), *self._trade_off()]
         return Section(f"Detector {self._name}", [*parts, *self._sensitivity()], figures)
+
+    def _headline(self, figures: dict[str, Any]) -> Note:
+        alerts = f"{figures['alerts']:,} alert{'s' * (figures['alerts'] != 1)}"
+        text = f"The detector {self._name} raised {alerts}, {figures['alerts_per_week']:.1f} a week"
+        if "events" in figures:
+            text += f". Labelled events caught: {figures['caught']} of {figures['events']}"
+        return Note(f"{text}.", headline=True)
 
     def _record(self, scores: Floats, active: Bools) -> list[Chart]:
         times, tags = self._signals.times, self._detector.inputs[:_MOST_SENSOR_CHARTS]
@@ -82,7 +90,7 @@ class Showing:
         return [
             Chart("Events caught against false alarms", traces, "False alarms a week", "Caught (%)"),
             Table(
-                f"Caught with at most {budget:g} false alarms a week",
+                f"Caught with at most {budget:g} false alarm{'s' * (budget != 1)} a week",
                 ["Method", "Caught (%)"],
                 [[method, round(curve.caught_within(budget))] for method, curve in curves.items()],
             ),
@@ -114,7 +122,7 @@ _TITLES = {
     "false_alarms_per_week": "False alarms a week",
     "median_delay_s": "Median delay (s)",
     "f1": "F1, step by step",
-    "hrl": "HRL",
+    "hrl": "Alert level (HRL)",
 }
 
 
