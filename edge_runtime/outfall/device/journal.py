@@ -10,13 +10,12 @@ from outfall.device.folder import StateFolder
 from outfall.encoding import pack, unpack
 from outfall.engine.blocks import Block, join_blocks
 from outfall.engine.grid import GridState
-from outfall.engine.pipeline import BLOCK_STEPS
+from outfall.engine.pipeline import DEVICE_BLOCK_STEPS
 from outfall.readings import Reading
 from outfall.site import Site
 
 _MOST_UNSTORED = 10_000
 _SIZE_CHECK_EVERY = 100  # flushes
-_PAGE_ROWS = 2000
 # Rows are in the order of `position`, which counts steps as they were closed. The clock plays no part in order or in
 # pruning, since it may jump.
 _SCHEMA = """
@@ -93,7 +92,7 @@ class Journal:
         query = "SELECT * FROM steps WHERE position > ? ORDER BY position LIMIT ?"
         try:
             layouts = {key: unpack(layout, Layout) for key, layout in self.database.read("SELECT * FROM layouts")}
-            while rows := list(self.database.read(query, after, _PAGE_ROWS)):
+            while rows := list(self.database.read(query, after, DEVICE_BLOCK_STEPS)):
                 for position, layout, labs_seen, block, late in rows:
                     readings = unpack(late, list[Reading]) if late else []
                     yield Entry(position, layouts[layout], labs_seen, unpack(block, Block), readings)
@@ -104,7 +103,7 @@ class Journal:
     def blocks(self, after: int) -> Iterator[Block]:
         """The steps beyond a position, laid out as the site file is now, in blocks that are quick to run."""
         entries = (entry for entry in self.entries(after) if entry.layout.step == self._layout.step)
-        return join_blocks((self._rearranged(entry, after) for entry in entries), BLOCK_STEPS)
+        return join_blocks((self._rearranged(entry, after) for entry in entries), DEVICE_BLOCK_STEPS)
 
     def _find_end(self) -> bool:
         """On a full disk the file may not even open. Steps that close meanwhile must follow the stored ones."""
@@ -118,7 +117,7 @@ class Journal:
         layout = "(SELECT id FROM layouts WHERE layout = ?)"
         rows: list[tuple[object, ...]] = []
         position = self.position - sum(map(len, self._unstored))
-        for block in join_blocks(self._unstored, BLOCK_STEPS):
+        for block in join_blocks(self._unstored, DEVICE_BLOCK_STEPS):
             position += len(block)
             rows.append((position, self._packed_layout, self.labs_seen, pack(block), None if rows else pack(late)))
         return self.database.write(

@@ -18,6 +18,7 @@ from outfall.engine.sensors import Sensors
 from outfall.site import Site
 
 BLOCK_STEPS = 4096
+DEVICE_BLOCK_STEPS = 256  # nearly as quick, and 500 tags catch up in little memory
 
 
 class Stage(Protocol):
@@ -65,8 +66,8 @@ class Engine:
         """Steps that the block skips count as empty. After a longer gap than `memory`, stages see the time jump."""
         if self.next_step is not None and block.first > self.next_step:
             start = max(self.next_step, block.first - self.memory)
-            for first in range(start, block.first, BLOCK_STEPS):
-                self._advance(Block.empty(first, min(BLOCK_STEPS, block.first - first), len(self.site.tags)))
+            for first in range(start, block.first, DEVICE_BLOCK_STEPS):
+                self._advance(Block.empty(first, min(DEVICE_BLOCK_STEPS, block.first - first), len(self.site.tags)))
         self.next_step = block.first + len(block)
         return self._advance(block)
 
