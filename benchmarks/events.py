@@ -34,6 +34,8 @@ class Task(NamedTuple):
     split: str  # it trains on what comes before, and is judged on the rest
     since: str = "1970-01-01"
     truth: str | None = None  # the column of labels; without one, plumes are added
+    plume_steps: tuple[int, int] = 12, 24  # the shortest and the longest
+    plume_height: float = 4  # in median daily standard deviations
 
 
 GECCO = Task(("gecco2017", "gecco2018"), "1min", Detector(DRINKING_WATER), "2016-08-03T09:49", truth="EVENT")
@@ -41,6 +43,8 @@ TASKS = {
     "gecco_no_labels": GECCO,
     "gecco_labels": GECCO._replace(detector=Detector(DRINKING_WATER, labels="EVENT")),
     "gecco_classic": GECCO._replace(detector=Detector(DRINKING_WATER, labels="EVENT", method="classic")),
+    "gecco_slow": GECCO._replace(truth=None, plume_steps=(120, 120)),
+    "gecco_slow_high": GECCO._replace(truth=None, plume_steps=(120, 120), plume_height=8),
     "river": Task(("logan_river",), "15min", Detector(("cond", "ph", "do", "turb"), 2), "2019-05-28T23:45"),
     "station_b": Task(("canary_station_b",), "20min", Detector(NETWORK, 2), "2006-04-30T18:00", "2006-03-30T12:00"),
     "eindhoven": Task(
@@ -64,13 +68,15 @@ def daily_spread(series: Series) -> float:
     return float(np.median([day.std() for day in days]))
 
 
-def add_plumes(history: History, heights: dict[str, float], split: int, step: int, seed: int) -> tuple[History, list]:
-    """One about every three days, of 12 to 24 steps, on two sensors."""
+def add_plumes(history: History, heights: dict[str, float], task: Task, seed: int) -> tuple[History, list]:
+    """One about every three days, on two sensors."""
     random, events = np.random.default_rng(seed), []
+    split, step = parse_time(task.split), Duration.parse(task.step)
     readings = {tag: Series(series.times, series.values.copy()) for tag, series in history.readings.items()}
     end = min(int(series.times[-1]) for series in readings.values())
     for slot in range(split, end - 3 * DAY, 3 * DAY):
-        start, shape = slot + int(random.integers(2 * DAY // step)) * step, plume(int(random.integers(12, 25)))
+        start = slot + int(random.integers(2 * DAY // step)) * step
+        shape = plume(int(random.integers(*task.plume_steps, endpoint=True)))
         for tag in random.choice(list(readings), 2, replace=False):
             added = np.interp(readings[tag].times, start + step * np.arange(len(shape)), shape, left=0, right=0)
             readings[tag].values[:] += added * heights[tag] * random.choice([-1, 1])
@@ -96,9 +102,9 @@ def measure(task: Task, folder: Path) -> str:
         more = f"F1 {figures['f1']:.2f}, median delay {figures['median_delay_s']} s"
         more += "".join(f", {part.rows}" for part in section.parts if getattr(part, "title", "").startswith("Caught"))
     else:
-        heights, hits = {tag: 4 * daily_spread(series) for tag, series in earlier.readings.items()}, []
+        heights, hits = {tag: task.plume_height * daily_spread(series) for tag, series in earlier.readings.items()}, []
         for seed in range(SEEDS):
-            planted, spans = add_plumes(history, heights, split, site.step, seed)
+            planted, spans = add_plumes(history, heights, task, seed)
             new = backtest(site, bundle, planted, split).active("event", "d") & ~active
             hits += [new[slice(*np.searchsorted(run.signals.times, span))].any() for span in spans]
         caught, events, more = sum(hits), len(hits), "plumes added"

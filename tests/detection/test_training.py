@@ -62,7 +62,7 @@ def test_a_smaller_budget_gives_fewer_alerts():
 
 def test_events_that_nobody_labelled_do_not_blunt_the_detector():
     trained = train(make_site(), as_history(with_spills(8000, 0)[0]))
-    assert "taken for events" in warnings(trained)[0]
+    assert any("taken for events" in warning for warning in warnings(trained))
     assert [row_of(alert) for alert in raised(run(shift(water(600), 300, 20, turb=12), trained))] == [302]
 
 

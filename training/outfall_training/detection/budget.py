@@ -13,7 +13,7 @@ from outfall_training.detection.tally import alerting, false_alarms, weeks_in
 _RELEASE = 0.45  # of the HRL
 _LOWEST = math.log(2)  # at which one sensor is as likely in an event as not
 _LEVELS = np.geomspace(100, _LOWEST, 170)
-_LEAST_ALARMS = 3  # that the budget must allow in the history, for counting to tell
+_LEAST_ALARMS = 5  # that the budget must allow in the history, for counting to tell
 _MARGINAL = 2, 4  # alerts that peak between these scores are taken to be normal water, not events
 _FURTHEST_FORETOLD = 4.0  # from a short history, so that a large shift of one sensor is still caught
 _LOWEST_CEILING = 3.3  # at a budget of one a week or more
