@@ -33,13 +33,14 @@ KINDS = ["lab", "forecast", "soft"]
 
 
 def eventful(days, seed):
-    """With outages, a sparse analyser, a probe far out of range, and a plant that changes."""
+    """With outages, glitches, a sparse analyser, a probe far out of range, and a plant that changes."""
     plant, random = simulate(days, seed), np.random.default_rng(seed)
     for name in (*SENSORS, "nh4", *SENSORS):
         start = random.integers(24 * days)
         plant[name][start : start + random.integers(60)] = np.nan
     plant["nh4"][random.random(24 * days) < 0.3] = np.nan
     plant["ph"][100:130] += 3
+    plant["flow"][random.integers(24 * days, size=8)] = 9999
     plant["nh4"][200:] += random.normal(0, 3, 24 * days - 200)
     return plant
 
@@ -102,7 +103,7 @@ def test_an_absurd_reading_gives_finite_answers_and_is_soon_forgotten(kind):
     plant = simulate(40, seed=1)
     clean, _ = run_blocks(start_engine(kind), [block_of(plant)])
     truth = truth_of(plant, kind).copy()
-    plant["load"][106], plant["nh4"][150] = 1e15, -1e15
+    plant["load"][106:108], plant["nh4"][150:152] = 1e15, -1e15
     rows, _ = run_blocks(start_engine(kind), [block_of(plant)])
     assert np.isfinite(rows).all()
     assert rmse(rows[:, 0], truth, slice(480, -3)) < 1.5 * rmse(clean[:, 0], truth, slice(480, -3))

@@ -3,8 +3,23 @@
 import numpy as np
 import pytest
 
+from outfall.engine.pipeline import Engine
+from outfall.times import MINUTE
 from outfall_training.prediction.review import review_prediction
-from prediction.works import SENSORS, block_of, rmse, simulate, start_engine, truth_of, try_out
+from outfall_training.steps import to_block
+from outfall_training.training import train
+from prediction.works import (
+    LATER,
+    SENSORS,
+    block_of,
+    history_of,
+    make_site,
+    rmse,
+    simulate,
+    start_engine,
+    truth_of,
+    try_out,
+)
 
 FAILED = slice(250, -3)
 
@@ -53,6 +68,45 @@ def test_a_plant_that_heads_above_all_of_training_is_warned_in_time(kind, target
     breached, warned = np.argmax(plant[target] > permit), np.argmax(run.active("limit", "permit"))
     assert 200 < warned <= breached + 2
     assert run.predicted["p"].value[-4] == pytest.approx(truth_of(plant, kind)[-4], rel=0.2)
+
+
+@pytest.mark.parametrize("glitch", [9999, -9999, 400])
+@pytest.mark.parametrize(("kind", "probe"), [("lab", "load"), ("soft", "load"), ("forecast", "nh4")])
+def test_one_wild_reading_is_set_aside(kind, probe, glitch):
+    plant = simulate(5, seed=1)
+    clean = start_engine(kind).advance(block_of(plant)).estimates["p"]
+    plant[probe][60] = glitch
+    estimates = start_engine(kind).advance(block_of(plant)).estimates["p"]
+    assert np.abs(estimates.value - clean.value).max() < truth_of(simulate(5, seed=1), kind).std() / 2
+    assert np.flatnonzero(estimates.degraded).tolist() == [60]
+    assert estimates.reason(60).startswith(f"{probe} leapt to {glitch}")
+    assert probe not in [driver.tag for driver in estimates.drivers(60)]
+
+
+@pytest.mark.parametrize(("probes", "believed"), [(["flow"], 61), (["flow", "load"], 60)])
+def test_a_leap_is_believed_once_a_second_reading_or_sensor_bears_it_out(probes, believed):
+    plant = simulate(5, seed=1)
+    for probe in probes:
+        plant[probe][60:] += 200
+    estimates = start_engine().advance(block_of(plant)).estimates["p"]
+    assert np.argmax(estimates.value > plant["true_cod"].max() + 20) == believed
+    assert not estimates.degraded[believed:].any()
+
+
+@pytest.mark.parametrize(("silence", "doubted"), [(10, 10), (50, 30)])
+def test_a_wild_reading_that_is_only_held_is_doubted_for_up_to_half_an_hour(silence, doubted):
+    site, plant = make_site("soft", step="1min"), simulate(5, seed=1)
+    model = train(site, history_of(simulate(5), step=MINUTE)).bundle.model
+    plant["load"][60], plant["load"][61 : 60 + silence] = 9999, np.nan
+    estimates = Engine(site, model).advance(to_block(site, history_of(plant, LATER, MINUTE))).estimates["p"]
+    assert np.flatnonzero(estimates.degraded).tolist() == list(range(60, 60 + doubted))
+
+
+@pytest.mark.parametrize("method", ["default", "classic"])
+def test_the_interval_is_wider_at_hours_that_are_never_sampled(method):
+    predicted = try_out(simulate(30, seed=1), method=method).predicted["p"]
+    width = np.sqrt(predicted.high) - np.sqrt(predicted.low)
+    assert width[22::24].mean() > 1.2 * width[10::24].mean()
 
 
 def test_drivers_name_the_input_that_moved_and_say_how_far():

@@ -86,12 +86,13 @@ def _task(site: Site, name: str, signals: Signals) -> tuple[Task, list[Note]]:
     usable = truths[(missing.mean(axis=1) <= 0.5) & ~missing[:, np.array(tags) == target].any(axis=1)]
     if len(usable) < FEWEST:
         what = "lab results" if is_lab else "readings"
+        ahead = " that lie a horizon or more after its start" if prediction.horizon else ""
         lacking = (
             f", and only {len(usable)} at times when most inputs had readings" if len(usable) < len(truths) else ""
         )
         raise OutfallError(
-            f"predictions.{name}: the history has {len(truths)} {what} of {target!r}{lacking}. Training needs at least "
-            f"{FEWEST}, and does better with 50 or more; bring a longer history"
+            f"predictions.{name}: the history has {len(truths)} {what} of {target!r}{ahead}{lacking}. "
+            f"Training needs at least {FEWEST}, and does better with 50 or more; bring a longer history"
         )
     sensor_range = site.tags[target].sensor_range
     non_negative = bool(truths.value.min() >= 0) and not (sensor_range and sensor_range[0] < 0)
@@ -121,6 +122,7 @@ class _Fitter:
             centre_and_scale(warp(task.truths.value, task.non_negative))[1],
             np.ones(len(method.inputs.tags)),
             np.empty((0, MEMBERS + len(members)), np.float32) if record is None else record,
+            widening=task.widening(truths),
         )
         return replace(spec, reliance=self._reliance(spec, graph, cells, truths)), fit.graph
 

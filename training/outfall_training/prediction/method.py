@@ -17,6 +17,8 @@ from outfall_training.prediction.truths import Truths
 _RUNG_RATIO = 4
 _WEEKEND = (5, 6)
 _CHECKED_ROWS = 1000
+_DAY_PARTS = 96
+_UNSAMPLED = 0.8  # the share by which the variance of errors is taken to be larger at hours that no sample is near
 
 
 class Task(Struct, frozen=True):
@@ -53,6 +55,17 @@ class Task(Struct, frozen=True):
         if each_day and span >= 14 * WEEK:
             return Calendar(harmonics, tuple((day,) for day in range(7)))
         return Calendar(harmonics, (_WEEKEND,) if span >= 2 * WEEK else ())
+
+    def widening(self, truths: Truths) -> Floats | None:
+        """Grab samples say little about errors at other times of day, so the interval is wider there."""
+        tag, step = self.site.tags[self.target], self.site.step
+        if not tag.is_lab or tag.composite or step >= DAY:
+            return None
+        parts = (np.arange(_DAY_PARTS)[:, None] + 0.5) * DAY / _DAY_PARTS
+        apart = (parts + self.horizon * step - truths.time + DAY / 2) % DAY - DAY / 2
+        near = np.exp(-0.5 * (apart / max(HOUR, step)) ** 2).sum(axis=1)
+        widening: Floats = np.sqrt(1 + _UNSAMPLED / (1 + near))
+        return widening
 
     def fixed_learning(self, truths: Truths, members: int) -> LabSpec | AnalyserSpec:
         """For members that the device leaves as they are."""

@@ -84,7 +84,7 @@ def _verdict(name: str, own: Accuracy, naive: Accuracy, baseline: str, measureme
     if own.rmse >= _NO_BETTER * naive.rmse:
         advice = "These inputs say little about the target; look for sensors nearer to it, or bring more history."
         return Note(f"{name} is no better than no model: {errors}. {advice}{doubt}", warning=True)
-    return Note(f"{name} is {1 - own.rmse / naive.rmse:.0%} better than no model: {errors}.{doubt}")
+    return Note(f"{name} is {1 - own.rmse / naive.rmse:.0%} better than no model: {errors}.{doubt}", headline=True)
 
 
 def _coverage(covered: Bools, degraded: Bools) -> Note:

@@ -24,7 +24,8 @@ class Blend(Struct, frozen=True):
 class Memory(Struct, frozen=True):
     """How a record is read. All are counts of its rows."""
 
-    half_life: float
+    half_life: float  # for the weights
+    margin_half_life: float  # shorter, since the size of errors changes faster than which member is best
     caution: float  # the evidence that the starting weights are worth
     latest: int  # the rows that `misses` looks at
 
@@ -66,13 +67,13 @@ class Judge:
 
     def blend(self, record: Floats) -> Blend:
         memory, scores = self._memory, self._scores(record)
-        importance = 0.5 ** (np.arange(len(record))[::-1] / memory.half_life)
+        ages = np.arange(len(record))[::-1]
         errors = (record[:, MEMBERS:] - record[:, TRUTH, None]).astype(float)
         missed = (scores > self._trained_margin) & (record[:, DEGRADED] == 0)  # retraining mends no probe
         latest, longer = (int(np.count_nonzero(missed[-rows:])) / rows for rows in (memory.latest, 3 * memory.latest))
         return Blend(
-            blend_weights(errors, self._prior, memory.caution, importance),
-            _margin(scores, importance**2),
+            blend_weights(errors, self._prior, memory.caution, 0.5 ** (ages / memory.half_life)),
+            _margin(scores, 0.5 ** (ages / memory.margin_half_life)),
             (latest, longer),
         )
 
@@ -83,10 +84,10 @@ class Judge:
 
 
 def _margin(scores: Floats, importance: Floats) -> float:
-    """A weighted conformal quantile: the result to come counts as one more score, and as the largest."""
+    """A weighted conformal quantile: the result to come counts as the largest score, with a small weight."""
     total = importance.sum()
     doubt = 1 / (1 + (total / 20) ** 2)
     scores = np.concatenate((scores, _TYPICAL_SCORES))
     order = scores.argsort()
     ranks = np.concatenate((importance, np.full(len(_TYPICAL_SCORES), doubt)))[order].cumsum()
-    return max(float(np.interp(COVERAGE * (ranks[-1] + 0.5), ranks, scores[order])), 1e-3)
+    return max(float(np.interp(COVERAGE * (ranks[-1] + 0.25), ranks, scores[order])), 1e-3)

@@ -42,7 +42,8 @@ class FromAnalyser:
 
         self._period = self._stride * snapshots_in(6 * HOUR, 1, _LONGEST_WAIT)
         self._alike = max(self._horizon / self._stride, 1)  # snapshots that hold about one independent error
-        memory = Memory(snapshots_in(WEEK, 40, 600), 3 * self._alike, snapshots_in(3 * DAY, 20, _KEPT // 3))
+        week = snapshots_in(WEEK, 40, 600)
+        memory = Memory(week, week / 2, 3 * self._alike, snapshots_in(3 * DAY, 20, _KEPT // 3))
         self._judge = Judge(spec.ensemble.weights, spec.non_negative, memory, spec.record)
         self.memory = self._horizon + self._period
         self._members, features = len(spec.ensemble.members), spec.ensemble.features

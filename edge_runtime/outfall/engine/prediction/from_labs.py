@@ -21,7 +21,7 @@ from outfall.times import WEEK
 KEPT = 300  # results; the oldest are forgotten a batch at a time, because that means learning the others anew
 _BATCH = 50
 _SLOTS = 640
-_MEMORY = Memory(half_life=40, caution=20, latest=12)
+_MEMORY = Memory(half_life=60, margin_half_life=20, caution=6, latest=12)
 
 
 class Sample(Struct, frozen=True, array_like=True):

@@ -10,6 +10,7 @@ from outfall.engine.blocks import Floats, Ints, Signals
 from outfall.engine.delays import streak
 from outfall.engine.prediction.composite import Window, WindowState
 from outfall.engine.prediction.gaps import Gaps, GapState, fill_gaps
+from outfall.engine.prediction.leaps import LONGEST_DOUBT, find_leaps
 from outfall.engine.prediction.spec import Calendar, InputsSpec
 from outfall.site import Site
 from outfall.times import DAY, MINUTE, WEEK, to_datetime
@@ -26,6 +27,7 @@ class InputsState(Struct):
     averages: Floats | None = None  # a row for the inputs themselves, and one for each half-life
     window: WindowState | None = None
     age: int = 0
+    leaps: Ints | None = None  # None: no input is far outside its training range
 
 
 class Table(Struct, frozen=True):
@@ -41,6 +43,7 @@ class Inputs:
         self._columns = np.array(site.columns(spec.tags))
         self._aged = site.columns([spec.aged])[0] if spec.aged else None
         self._horizon = site.steps_in(prediction.horizon)
+        self._patience = site.steps_in(LONGEST_DOUBT)
         self._middle = (spec.highest + spec.lowest) / 2
         self._reach = (spec.highest - spec.lowest) / 2
         self._keep, self._take = _cascade(spec.half_lives)
@@ -54,15 +57,20 @@ class Inputs:
     def advance(self, state: InputsState, signals: Signals) -> Table:
         spec = self._spec
         if signals.first != state.next_step:
-            state.gaps, state.averages, state.window = GapState.fresh(len(self._columns)), None, None
+            state.gaps = GapState.fresh(len(self._columns))
+            state.averages = state.window = state.leaps = None
         state.next_step = signals.first + len(signals)
         values: Floats = (signals.values.take(self._columns, axis=1) - spec.centre) / spec.scale
         distance = np.abs(values - self._middle)
         gaps = excess = None
         if np.count_nonzero(distance <= self._reach) == distance.size:  # NaN fails this too
-            state.gaps = GapState(values[-1])
+            state.gaps, state.leaps = GapState(values[-1]), None
         else:
             excess = (distance / self._reach - 1) / 2
+            measured = signals.measured.take(self._columns, axis=1)
+            leaps, state.leaps = find_leaps(excess, measured, state.leaps, self._patience)
+            if leaps is not None:
+                values[leaps] = np.nan
             values, gaps = fill_gaps(spec, state.gaps, values.clip(-_ABSURD, _ABSURD))
         if self._window:
             values, state.window = self._window.means(state.window, signals, values)

@@ -17,6 +17,7 @@ from outfall.engine.prediction.inputs import Inputs, InputsState, Table, each_at
 from outfall.engine.prediction.learning import Answer, learning_for
 from outfall.engine.prediction.spec import DEGRADED, MEMBERS, SPREAD, TRUTH, VALUE, PredictorSpec
 from outfall.site import Site
+from outfall.times import DAY
 
 _LONGEST_MEMORY = 45_000
 _LEAST_WIDENING = 1.1  # whichever input is lost
@@ -61,7 +62,7 @@ class Predictor:
         return self._learning.record()
 
     def advance(self, signals: Signals) -> tuple[Estimates, list[Condition]]:
-        state, learning = self._state, self._learning
+        state, learning, widening = self._state, self._learning, self._spec.widening
         table = self._inputs.advance(state.inputs, signals)
         outputs = self._graph.run({"inputs": table.cells})[0]
         snapshots = np.zeros((len(outputs), self._answers.stop + outputs.shape[1]))
@@ -73,6 +74,8 @@ class Predictor:
             self._estimate(part, stretch, signals.times[rows], outputs[rows])
             if loss:
                 self._degrade(part, stretch, loss)
+            if widening is not None:
+                part[:, SPREAD] *= widening[signals.times[rows] % DAY // (DAY // len(widening))]
             reach[rows] = stretch.blend.margin * part[:, SPREAD]
             learning.remember(signals, rows, part)
             stretches.append(stretch)
@@ -108,15 +111,23 @@ class Predictor:
         root = np.sqrt(value)
         return np.maximum(root - reach, 0) ** 2, (root + reach) ** 2
 
-    def _reason(self, signals: Signals, table: Table, value: Floats, row: int) -> str:
+    def _missing(self, table: Table, row: int) -> list[str]:
         tags = self._spec.ensemble.inputs.tags
-        missing = [tags[index] for index in np.flatnonzero(table.gaps.missing[row])] if table.gaps else []
+        return [tags[index] for index in np.flatnonzero(table.gaps.missing[row])] if table.gaps else []
+
+    def _reason(self, signals: Signals, table: Table, value: Floats, row: int) -> str:
+        missing = self._missing(table, row)
         if not missing:
             return ""
-        faults = (Fault(fault or Fault.WAITING) for fault in signals.faults[row, self._site.columns(missing[:_NAMED])])
-        listed = ", ".join(f"{tag} is {fault.label}" for tag, fault in zip(missing, faults, strict=False))
+        listed = ", ".join(self._trouble(signals, row, tag) for tag in missing[:_NAMED])
         listed += f", and {len(missing) - _NAMED} more are missing" if missing[_NAMED:] else ""
         return f"too few inputs are left: {listed}" if np.isnan(value[row]) else listed
+
+    def _trouble(self, signals: Signals, row: int, tag: str) -> str:
+        cell = row, self._site.columns([tag])[0]
+        if np.isnan(signals.values[cell]):
+            return f"{tag} is {Fault(signals.faults[cell] or Fault.WAITING).label}"
+        return f"{tag} leapt to {signals.values[cell]:.4g}, which no second reading has confirmed"
 
     def _drivers(self, signals: Signals, table: Table, stretches: list[Stretch], row: int) -> list[Driver]:
         """The largest effects first. An effect is how much the prediction owes to an input not being at its usual."""
@@ -129,5 +140,6 @@ class Predictor:
         actual, *others = (members @ stretch.blend.weights).tolist()
         readings = signals.values[row, self._site.columns(ensemble.inputs.tags)].tolist()
         drivers = map(Driver, ensemble.inputs.tags, readings, [actual - other for other in others])
-        known = (driver for driver in drivers if driver.effect and not np.isnan(driver.value))
+        missing = self._missing(table, row)
+        known = (driver for driver in drivers if driver.effect and driver.tag not in missing)
         return sorted(known, key=lambda driver: -abs(driver.effect))

@@ -81,3 +81,4 @@ class PredictorSpec(Struct, frozen=True):
     reliance: Floats  # how far each input moves the prediction, on that same scale
     record: Floats  # from the end of training, out of sample
     rival: Ensemble | None = None  # the classic stack, for reports
+    widening: Floats | None = None  # of the interval, in each equal part of the UTC day; None: no part needs any
