@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from outfall_training.embedded import embedded_broker
-from rig import MOSQUITTO, Device, Gateway, Listener, Mosquitto, outfall, simulate, write_history, write_site
+from tests.rig import MOSQUITTO, Device, Gateway, Listener, Mosquitto, outfall, simulate, write_history, write_site
 
 
 @pytest.hookimpl(wrapper=True)

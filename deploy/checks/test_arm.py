@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
-from rig import Listener, Mosquitto, outfall, wait_until
+from tests.rig import Listener, Mosquitto, outfall, wait_until
 
 DEMO = files("outfall_training.demo")
 TRAINED_UNTIL, REPLAYED_UNTIL = "2026-01-28", "2026-02-09"  # a dead probe, a spill and a washout fall between these

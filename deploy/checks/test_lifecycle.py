@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from rig import PATIENCE_S, Listener, Mosquitto
+from tests.rig import PATIENCE_S, Listener, Mosquitto
 
 UNIT = "usr/lib/systemd/system/outfall.service"
 ENABLED = "etc/systemd/system/multi-user.target.wants/outfall.service"

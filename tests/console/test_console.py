@@ -10,13 +10,13 @@ from urllib.parse import urlsplit
 import msgspec
 import pytest
 
-from console.browsing import open_browser
 from outfall.messages import Alert, Estimate, LabEntry, Score, Status, TagStatus
 from outfall.site import load_site
 from outfall.times import HOUR, format_time
 from outfall.topics import Topics
 from outfall_training.console import serve_console
-from rig import OUTFALL, Listener, outfall, wait_until, write_site
+from tests.console.browsing import open_browser
+from tests.rig import OUTFALL, Listener, outfall, wait_until, write_site
 
 MARKUP = "<img src=x onerror=alert(1)>/+"
 EXTRA = f"""

@@ -12,7 +12,7 @@ import pytest
 from outfall.bundle import Bundle
 from outfall.site import load_site
 from outfall_training.demo.rehearsal import SITE
-from rig import OUTFALL, PATIENCE_S, wait_until
+from tests.rig import OUTFALL, PATIENCE_S, wait_until
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from outfall_training.embedded import free_port
-from rig import MOSQUITTO, Listener, Mosquitto, write_site
+from tests.rig import MOSQUITTO, Listener, Mosquitto, write_site
 
 SHIPPED = Path(__file__).parents[2] / "deploy/mosquitto"
 LOGINS = "works", "operator", "gateway"

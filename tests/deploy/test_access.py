@@ -8,7 +8,7 @@ from outfall.broker import Session
 from outfall.device.link import LARGEST_INBOUND
 from outfall.errors import OutfallError
 from outfall.site import load_site
-from rig import Device, Gateway, outfall, simulate, wait_until, write_history
+from tests.rig import Device, Gateway, outfall, simulate, wait_until, write_history
 
 PLANT = ["plant/outlet/ph", "spBv1.0/g/NBIRTH/n", "spBv1.0/g/DDATA/n/d", "spBv1.0/g/NDEATH/n"]
 COMMANDS = ["outfall/works/commands/ack", "outfall-replay/works/commands/ack"]

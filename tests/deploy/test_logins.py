@@ -9,7 +9,7 @@ from outfall.client import new_client
 from outfall.errors import OutfallError
 from outfall.site import load_site
 from outfall.site.broker import Broker
-from rig import Device, outfall, wait_until
+from tests.rig import Device, outfall, wait_until
 
 PASSWORD = {"username": "works", "password_file": "works.password"}
 

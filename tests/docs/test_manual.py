@@ -17,7 +17,7 @@ import pytest
 
 from outfall.cli import DEVICE_COMMANDS, WORKSTATION_COMMANDS, load_command
 from outfall.site import load_site
-from rig import outfall, write_site
+from tests.rig import outfall, write_site
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("models/*.md")]

@@ -13,7 +13,7 @@ from outfall.site.tag import Tag
 from outfall.times import DAY, MINUTE, Duration
 from outfall_training.history import read_history
 from outfall_training.steps import to_block
-from rig import write_history
+from tests.rig import write_history
 
 SITE = Site("works", Duration(MINUTE), {"ph": Tag(sensor_range=(0, 14)), "pump": Tag(on_change=True)})
 NOW = 30_000_000 * MINUTE

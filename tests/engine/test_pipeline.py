@@ -12,7 +12,7 @@ from outfall.engine.pipeline import Engine
 from outfall.site import load_site
 from outfall_training.history import read_history
 from outfall_training.steps import to_block
-from rig import troubled_plant, write_history, write_site
+from tests.rig import troubled_plant, write_history, write_site
 
 
 @pytest.fixture(scope="module")

@@ -5,8 +5,8 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from limits.bench import Bench, make_site
 from outfall.times import HOUR
+from tests.limits.bench import Bench, make_site
 
 STEPS = 400
 SEASONS = [{"from": "11-01", "to": "03-29", "max": 12}]

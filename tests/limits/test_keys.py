@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from limits.bench import make_site
 from outfall.errors import OutfallError
 from outfall.site import load_site
+from tests.limits.bench import make_site
 
 SITE = 'name = "w"\nstep = "1h"\n[tags.nh4]\n[tags.flow]\n[limits.permit]\nof = "nh4"\n'
 

@@ -1,8 +1,8 @@
 import pytest
 
-from limits.bench import Bench, make_site, story
 from outfall.engine.profile import TagProfile
 from outfall.times import DAY
+from tests.limits.bench import Bench, make_site, story
 
 DAILY = {"cod": TagProfile(low=25, high=90, median=45, interval=DAY)}
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from limits.bench import Bench, make_site, runs, story
 from outfall.engine.limits.permit import Permit
 from outfall.times import HOUR, format_time, parse_time
+from tests.limits.bench import Bench, make_site, runs, story
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from limits.bench import Bench, make_site, runs, story
 from outfall.times import DAY
+from tests.limits.bench import Bench, make_site, runs, story
 
 COMPOSITE = {"cod": {"lab_delay": "1d", "composite": {"ends": "08:00"}}}
 

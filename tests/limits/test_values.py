@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from limits.bench import Bench, make_site, runs, story
 from outfall.engine.blocks import Level
 from outfall.site.schema import Trigger
+from tests.limits.bench import Bench, make_site, runs, story
 
 
 def test_the_chance_agrees_with_the_interval():

@@ -1,7 +1,7 @@
 import json
 
 from outfall.payloads.discovery import Field, Survey, match_columns
-from payloads.gateway import T, metric, payload, router, values
+from tests.payloads.gateway import T, metric, payload, router, values
 
 HEARD = [
     ("plant/eff/ph", b"7.0"),

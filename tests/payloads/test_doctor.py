@@ -9,8 +9,8 @@ from outfall.doctor.tags import TagReport
 from outfall.engine.profile import TagProfile
 from outfall.payloads import Router
 from outfall.times import HOUR, MINUTE, WEEK
-from payloads.gateway import T, site
-from rig import outfall, write_site
+from tests.payloads.gateway import T, site
+from tests.rig import outfall, write_site
 
 FLOW = TagProfile(low=200, high=900, median=400, interval=MINUTE)
 

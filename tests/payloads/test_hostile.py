@@ -11,7 +11,7 @@ from outfall.payloads import MAX_MESSAGE_BYTES, Router
 from outfall.payloads.discovery import Survey
 from outfall.payloads.presets import PRESETS
 from outfall.payloads.router import OUR_FAULT
-from payloads.gateway import ISO, T, field, metric, payload, router, send, session, site
+from tests.payloads.gateway import ISO, T, field, metric, payload, router, send, session, site
 
 KEYS = [
     "do",

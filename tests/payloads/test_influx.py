@@ -1,6 +1,6 @@
 import pytest
 
-from payloads.gateway import BAD, T, router, send, values
+from tests.payloads.gateway import BAD, T, router, send, values
 
 
 def test_escapes_types_comments_and_times():

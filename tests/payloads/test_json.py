@@ -1,6 +1,6 @@
 import pytest
 
-from payloads.gateway import BAD, ISO, T, router, send, values
+from tests.payloads.gateway import BAD, ISO, T, router, send, values
 
 OPC_BAD, OPC_UNCERTAIN = 0x808C0000, 0x40930000
 

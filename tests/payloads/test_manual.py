@@ -7,7 +7,7 @@ import pytest
 
 from outfall.payloads import Router
 from outfall.site import load_site
-from payloads.gateway import router, values
+from tests.payloads.gateway import router, values
 
 PAGE = (Path(__file__).parents[2] / "docs" / "gateways.md").read_text()
 

@@ -10,7 +10,7 @@ from outfall.errors import OutfallError
 from outfall.payloads import Router
 from outfall.payloads.filters import without_overlaps
 from outfall.times import HOUR, parse_time
-from payloads.gateway import BAD, ISO, T, router, send, site, values
+from tests.payloads.gateway import BAD, ISO, T, router, send, site, values
 
 
 @pytest.mark.parametrize(

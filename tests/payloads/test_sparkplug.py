@@ -4,8 +4,8 @@ import zlib
 import pytest
 
 from outfall.payloads import Router
-from payloads import gateway
-from payloads.gateway import BAD, DOUBLE, T, field, metric, payload, send, session, site
+from tests.payloads import gateway
+from tests.payloads.gateway import BAD, DOUBLE, T, field, metric, payload, send, session, site
 
 TOPIC = "spBv1.0/works/DDATA/rtu/basin"
 

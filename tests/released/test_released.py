@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from rig import Device, outfall
+from tests.rig import Device, outfall
 
 
 @pytest.mark.parametrize("archive", sorted(Path(__file__).parent.glob("*.zip")), ids=lambda archive: archive.stem)

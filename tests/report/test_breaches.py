@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from limits.bench import Bench, make_site, runs
 from outfall_training.breaches import review_predictions
 from outfall_training.report.page import write_report
+from tests.limits.bench import Bench, make_site, runs
 
 RESULTS = [(34, "2026-03-01T11:00", 140), (82, "2026-03-03T11:00", 90), (130, "2026-03-05T11:00", 150)]
 

@@ -5,7 +5,7 @@ import shutil
 from outfall.device.service import Service
 from outfall.site import load_site
 from outfall.times import SECOND
-from rig import ManualClock, wait_until
+from tests.rig import ManualClock, wait_until
 
 
 class Bench:

@@ -18,8 +18,8 @@ from outfall.engine.grid import Grid
 from outfall.site import Site
 from outfall.site.tag import Tag
 from outfall.times import DAY, HOUR, MINUTE, SECOND, Duration
-from rig import Listener, wait_until
-from service.inprocess import Bench
+from tests.rig import Listener, wait_until
+from tests.service.inprocess import Bench
 
 SITE = """
 name = "works"

@@ -8,7 +8,7 @@ import pytest
 from outfall.device.folder import StateFolder
 from outfall.device.ledger import Ledger
 from outfall.engine.blocks import Level
-from rig import outfall, restart, wait_until, write_site
+from tests.rig import outfall, restart, wait_until, write_site
 
 PERMIT = "alerts/limit/flow_permit"
 

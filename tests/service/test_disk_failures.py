@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from rig import outfall, restart, wait_until
+from tests.rig import outfall, restart, wait_until
 
 PERMIT = "alerts/limit/flow_permit"
 DAMAGE = {

@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 
 from outfall.times import format_time, parse_time
-from rig import Listener, outfall, restart, wait_until, write_site
+from tests.rig import Listener, outfall, restart, wait_until, write_site
 
 PERMIT = "alerts/limit/flow_permit"
 SCHEMAS = Path(__file__).parents[2] / "docs/schemas"

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from rig import Device, Listener, outfall, troubled_plant, wait_until, write_history, write_site
+from tests.rig import Device, Listener, outfall, troubled_plant, wait_until, write_history, write_site
 
 
 @pytest.mark.parametrize("protocol", ["5", "3.1.1"])

@@ -6,8 +6,8 @@ import pytest
 
 from outfall.engine.blocks import Block
 from outfall.times import DAY, HOUR, MINUTE, SECOND
-from rig import Listener, simulate, wait_until, write_site
-from service.inprocess import Bench
+from tests.rig import Listener, simulate, wait_until, write_site
+from tests.service.inprocess import Bench
 
 SITE = """
 name = "works"

@@ -1,7 +1,7 @@
 import pytest
 
-from rig import Gateway
-from updates.workshop import Works
+from tests.rig import Gateway
+from tests.updates.workshop import Works
 
 
 @pytest.fixture

@@ -17,8 +17,8 @@ from outfall.updates.crashes import MOST_DEATHS, CrashWatch
 from outfall.updates.orders import ticket_of
 from outfall.updates.requests import Offer, Piece
 from outfall.updates.soundness import MUTE_STEPS
-from rig import PATIENCE_S, outfall
-from updates.workshop import FATAL_ROWS, booby_trapped, patched, rebuilt, with_manifest
+from tests.rig import PATIENCE_S, outfall
+from tests.updates.workshop import FATAL_ROWS, booby_trapped, patched, rebuilt, with_manifest
 
 # The service dies as it leaves one of these, or once it has written such a file for the new model.
 AFTER = """

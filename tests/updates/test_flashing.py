@@ -9,8 +9,8 @@ import pytest
 from outfall.bundle import bundle_id
 from outfall.errors import OutfallError
 from outfall.times import parse_time
-from rig import Mosquitto, outfall, wait_until
-from updates.workshop import EVENT, Works, command, deaf, rebuilt
+from tests.rig import Mosquitto, outfall, wait_until
+from tests.updates.workshop import EVENT, Works, command, deaf, rebuilt
 
 
 def new_model(works, name):

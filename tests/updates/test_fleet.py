@@ -9,8 +9,8 @@ from outfall.errors import OutfallError
 from outfall.site import load_site
 from outfall_training.commands.retrain import NOT_BETTER
 from outfall_training.fleet.keys import write_key
-from rig import simulate, write_history
-from updates.workshop import FATAL_ROWS, Works, booby_trapped, command, rebuilt
+from tests.rig import simulate, write_history
+from tests.updates.workshop import FATAL_ROWS, Works, booby_trapped, command, rebuilt
 
 NAMES = "east", "north", "west"
 DETECTOR_ONLY = """

@@ -12,8 +12,8 @@ from outfall.updates.orders import verify
 from outfall.updates.store import Roles
 from outfall_training.fleet.keys import read_key
 from outfall_training.fleet.ordering import signed_update
-from rig import write_site
-from updates.workshop import command
+from tests.rig import write_site
+from tests.updates.workshop import command
 
 
 @pytest.fixture(scope="module")

@@ -14,8 +14,8 @@ from outfall.times import WEEK
 from outfall.updates.orders import Order, sign
 from outfall.updates.sending import Update
 from outfall_training.fleet.keys import read_key
-from rig import Gateway, Mosquitto
-from updates.workshop import Works, booby_trapped, command, rebuilt, with_graph, with_manifest
+from tests.rig import Gateway, Mosquitto
+from tests.updates.workshop import Works, booby_trapped, command, rebuilt, with_graph, with_manifest
 
 
 @pytest.fixture(scope="module")

@@ -12,8 +12,8 @@ from outfall.readings import LabResult
 from outfall.times import format_time, parse_time
 from outfall_training.fleet.comparing import judge_alarms, judge_errors
 from outfall_training.history import read_history
-from rig import simulate
-from updates.workshop import EVENT, command
+from tests.rig import simulate
+from tests.updates.workshop import EVENT, command
 
 NEXT_DAY = 1_767_312_000_000
 

@@ -22,7 +22,7 @@ from outfall_training.fleet.keys import read_key, write_key
 from outfall_training.fleet.ordering import signed_update
 from outfall_training.history import read_history
 from outfall_training.replaying import replay
-from rig import SENSORS, Device, Listener, write_history, write_site
+from tests.rig import SENSORS, Device, Listener, write_history, write_site
 
 EVENT = {"ph": 130, "nh4": 130, "cond": 130}
 FATAL_ROWS = 7  # a block of this many steps sets off `booby_trapped`

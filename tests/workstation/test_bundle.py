@@ -11,7 +11,7 @@ from outfall.bundle import CHECKS, MANIFEST, Bundle, Checks
 from outfall.encoding import pack, unpack
 from outfall.errors import OutfallError
 from outfall.site import load_site
-from rig import outfall, write_site
+from tests.rig import outfall, write_site
 
 
 def altered(path, name, change):

@@ -6,7 +6,7 @@ import pytest
 
 from outfall.cli import dispatch, main
 from outfall.errors import OutfallError
-from rig import Device, outfall, simulate, wait_until, write_history, write_site
+from tests.rig import Device, outfall, simulate, wait_until, write_history, write_site
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, count
 from os.path import commonprefix
 
@@ -44,12 +45,13 @@ class Column:
     words: int  # cells that hold no number
     is_lab: bool = False
 
-    @property
+    @cached_property
     def interval(self) -> int:
         return self.gap(0.5)
 
     def gap(self, quantile: float) -> int:
-        gaps = np.diff(np.unique(self.times)).astype(float)
+        gaps = np.diff(self.times).astype(float)
+        gaps = gaps[gaps > 0]
         return int(np.quantile(gaps, quantile, method="lower")) if len(gaps) else DAY
 
     @property

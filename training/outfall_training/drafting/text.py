@@ -146,7 +146,8 @@ class Draft(Struct, frozen=True, kw_only=True):
         return watched[:_MOST_WATCHED]
 
     def _steps(self, column: Column) -> Ints:
-        return np.unique(column.times // self.step)
+        steps = column.times // self.step
+        return steps[np.diff(steps, prepend=steps[:1] - 1) > 0]  # they are sorted; np.unique would hash, 40× slower
 
 
 def choose_step(columns: list[Column]) -> Duration:

@@ -91,7 +91,7 @@ class _Steps:
 
     def times(self) -> Ints:
         ends = [*(table[_TIME] for table in self.tables), *(late["end"] for late in self._late)]
-        return np.unique(np.concatenate(ends))
+        return pl.Series(np.concatenate(ends)).unique().sort().to_numpy()
 
     def _add_block(self, block: Block) -> None:
         signals, names = self._engine.advance(block).signals, list(self._site.tags)
