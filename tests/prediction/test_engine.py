@@ -13,7 +13,7 @@ from outfall.readings import LabResult
 from outfall.times import DAY, HOUR, MINUTE
 from outfall_training.steps import to_block
 from outfall_training.training import train
-from prediction.works import (
+from tests.prediction.works import (
     LATER,
     SENSORS,
     START,

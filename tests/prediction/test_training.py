@@ -12,7 +12,7 @@ from outfall_training.export import GraphBuilder
 from outfall_training.prediction.review import review_prediction
 from outfall_training.report.parts import Chart, Table
 from outfall_training.training import train
-from prediction.works import (
+from tests.prediction.works import (
     LATER,
     SENSORS,
     history_of,

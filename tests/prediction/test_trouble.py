@@ -8,7 +8,7 @@ from outfall.times import MINUTE
 from outfall_training.prediction.review import review_prediction
 from outfall_training.steps import to_block
 from outfall_training.training import train
-from prediction.works import (
+from tests.prediction.works import (
     LATER,
     SENSORS,
     block_of,
