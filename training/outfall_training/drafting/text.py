@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from msgspec import Struct
 
-from outfall.engine.blocks import Ints
 from outfall.payloads.discovery import Field
 from outfall.site import Site
 from outfall.site.tag import Tag
@@ -101,7 +100,7 @@ class Draft(Struct, frozen=True, kw_only=True):
         labs = _outlet_first([column for column in self.tags if column.is_lab])
         ready = [lab for lab in labs if self._inputs(lab) and len(lab.times) >= _FEWEST_RESULTS][:_MOST_PREDICTIONS]
         watched = self._watched()
-        can_detect = bool(watched) and min(len(self._steps(column)) for column in watched) >= _FEWEST_STEPS
+        can_detect = bool(watched) and min(self._steps_with_readings(column) for column in watched) >= _FEWEST_STEPS
         targets = ready or labs[:1] or watched[:1]
         for target in targets:
             yield _commented(self._prediction(target), bool(ready) or not can_detect)
@@ -138,16 +137,15 @@ class Draft(Struct, frozen=True, kw_only=True):
 
     def _watched(self) -> list[Column]:
         """Well-filled water quality sensors, at the outlet if there are some."""
-        steps = {column.tag: len(self._steps(column)) for column in self.sensors}
+        steps = {column.tag: self._steps_with_readings(column) for column in self.sensors}
         watched = [column for column in self.sensors if 2 * steps[column.tag] >= max(steps.values())]
         for kind in _WATER_QUALITY, _OUTLET:
             if len(narrower := [column for column in watched if kind.search(column.tag)]) >= 2:
                 watched = narrower
         return watched[:_MOST_WATCHED]
 
-    def _steps(self, column: Column) -> Ints:
-        steps = column.times // self.step
-        return steps[np.diff(steps, prepend=steps[:1] - 1) > 0]  # they are sorted; np.unique would hash, 40× slower
+    def _steps_with_readings(self, column: Column) -> int:
+        return 1 + int(np.count_nonzero(np.diff(column.times // self.step)))
 
 
 def choose_step(columns: list[Column]) -> Duration:
