@@ -18,8 +18,10 @@ lint: $(VENV)/installed
 benchmark: $(VENV)/installed
 	$(VENV)/bin/python -m benchmarks.speed
 
+# An older pip does not report the licences that go in the packages' bill of materials.
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --quiet "pip>=25"
 	$(VENV)/bin/python -m pip install --quiet --editable ".[dev]"
 	$(VENV)/bin/python -m compileall -q edge_runtime training
 	touch $@
