@@ -25,5 +25,8 @@ def test_a_released_device_goes_on_where_it_stopped(plant, tmp_path, cleanup, ar
     plant.gateway.overrides["flow"] = 200
     cleanup.callback(Device(site, folder / "state").start().kill)
     assert plant.hear.expect("alerts/limit/flow_permit") == before["alert"]
-    assert plant.hear.expect("predictions/cod_now", lambda estimate: estimate["value"])["model"] == before["model"]
+    assert (
+        plant.hear.expect("predictions/cod_now", lambda estimate: estimate["value"] is not None)["model"]
+        == before["model"]
+    )
     assert not list(folder.rglob("*.damaged-*"))

@@ -39,7 +39,7 @@ def test_damaged_state_is_set_aside_and_reported_and_forgotten_alerts_are_closed
     closed = plant.hear.expect(PERMIT, state="normal")
     assert closed["id"] == alert["id"]
     assert closed["sequence"] > alert["sequence"]
-    plant.hear.next("predictions/cod_now", lambda estimate: estimate["value"])
+    plant.hear.next("predictions/cod_now", lambda estimate: estimate["value"] is not None)
 
 
 def test_a_damaged_journal_costs_no_alarm(plant):

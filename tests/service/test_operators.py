@@ -71,7 +71,7 @@ def test_a_retained_or_repeated_command_does_nothing(breached):
 
 def test_a_sensor_in_maintenance_raises_nothing_and_degrades_the_prediction(plant):
     plant.device.start()
-    plant.hear.expect("predictions/cod_now", lambda estimate: estimate["value"])
+    plant.hear.expect("predictions/cod_now", lambda estimate: estimate["value"] is not None)
     outfall("maintain", plant.site, "flow", "--for", "30min")
     plant.gateway.overrides["flow"] = 900
     first = plant.hear.next("predictions/cod_now", degraded=True)

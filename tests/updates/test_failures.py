@@ -96,7 +96,9 @@ def test_a_model_that_raises_or_talks_garbage_is_rolled_back_with_alarms_intact(
         assert len(rehearsal.hear.bodies("predictions/cod_now", since)) == rows
         assert rehearsal.models() == (rehearsal.first, None, None)
         rehearsal.rehearse(2, flow=200)
-        rehearsal.hear.expect("predictions/cod_now", lambda e: e["value"], since=since, model=rehearsal.first)
+        rehearsal.hear.expect(
+            "predictions/cod_now", lambda e: e["value"] is not None, since=since, model=rehearsal.first
+        )
     assert {alert["sequence"] for alert in rehearsal.hear.bodies("alerts/limit/flow_permit")} == {alarm["sequence"]}
 
 
