@@ -19,10 +19,10 @@ benchmark: $(VENV)/installed
 	$(VENV)/bin/python -m benchmarks.speed
 
 # An older pip does not report the licences that go in the packages' bill of materials.
-$(VENV)/installed: pyproject.toml
+$(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/python -m pip install --quiet "pip>=25"
-	$(VENV)/bin/python -m pip install --quiet --editable ".[dev]"
+	$(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	$(VENV)/bin/python -m compileall -q edge_runtime training
 	touch $@
 

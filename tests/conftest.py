@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from outfall_training.embedded import embedded_broker
-from tests.rig import MOSQUITTO, Device, Gateway, Listener, Mosquitto, outfall, simulate, write_history, write_site
+from tests.rig import Device, Gateway, Listener, Mosquitto, outfall, simulate, write_history, write_site
 
 
 @pytest.hookimpl(wrapper=True)
@@ -26,8 +26,6 @@ def cleanup():
 
 @pytest.fixture
 def mosquitto(tmp_path, cleanup):
-    if not MOSQUITTO:
-        pytest.skip("needs Debian's mosquitto")
     broker = Mosquitto(tmp_path)
     cleanup.callback(broker.stop)
     return broker.start()

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -17,8 +16,8 @@ from scipy.signal import lfilter
 from outfall.device.clock import Clock
 from outfall_training.embedded import free_port
 from outfall_training.tables import write_csv
+from tests.programs import need_program
 
-MOSQUITTO = shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin")
 OUTFALL = [sys.executable, "-m", "outfall"]
 PATIENCE_S = 60  # only a failing test waits this long
 
@@ -115,7 +114,7 @@ class Mosquitto:
         self.config.write_text(f"{stay_root}set_tcp_nodelay true\nlistener {self.port} 127.0.0.1\n{settings}\n")
 
     def start(self):
-        self.process = subprocess.Popen([MOSQUITTO, "-c", self.config], stderr=subprocess.DEVNULL)
+        self.process = subprocess.Popen([need_program("mosquitto"), "-c", self.config], stderr=subprocess.DEVNULL)
         wait_until(lambda: is_listening(self.port), "Mosquitto")
         return self
 

@@ -1,16 +1,16 @@
 """Headless Chromium."""
 
 import os
-import shutil
 
 from selenium.webdriver import Chrome, ChromeOptions, ChromeService
+
+from tests.programs import need_program
 
 FLAGS = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
 
 
 def open_browser():
-    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    assert chromium and driver, "install Debian's chromium and chromium-driver"
+    chromium, driver = need_program("chromium"), need_program("chromedriver")
     options = ChromeOptions()
     options.binary_location = chromium
     options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})

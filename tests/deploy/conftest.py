@@ -8,7 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 from outfall_training.embedded import free_port
-from tests.rig import MOSQUITTO, Listener, Mosquitto, write_site
+from tests.programs import need_program
+from tests.rig import Listener, Mosquitto, write_site
 
 SHIPPED = Path(__file__).parents[2] / "deploy/mosquitto"
 LOGINS = "works", "operator", "gateway"
@@ -51,13 +52,14 @@ class SecuredBroker(Mosquitto):
 
 @pytest.fixture(scope="session")
 def certify():
+    need_program("openssl")
     return lambda folder, *words: subprocess.run([SHIPPED / "certify", *words], cwd=folder, capture_output=True)
 
 
 @pytest.fixture(scope="session")
 def secrets(tmp_path_factory, certify):
     """`stranger/` holds another authority's certificates."""
-    folder = tmp_path_factory.mktemp("secrets")
+    folder, passwd = tmp_path_factory.mktemp("secrets"), need_program("mosquitto_passwd")
     (folder / "stranger").mkdir()
     (folder / "passwords").touch(0o600)
     certify(folder / "stranger", "client", "works").check_returncode()
@@ -65,16 +67,14 @@ def secrets(tmp_path_factory, certify):
     for login in LOGINS:
         certify(folder, "client", login).check_returncode()
         (folder / f"{login}.password").write_text(f"hush-{login}\n")
-        subprocess.run(["mosquitto_passwd", "-b", folder / "passwords", login, f"hush-{login}"], check=True)
+        subprocess.run([passwd, "-b", folder / "passwords", login, f"hush-{login}"], check=True)
     return folder
 
 
 @pytest.fixture
-def secured(request, tmp_path, cleanup):
+def secured(tmp_path, secrets, cleanup):
     """The `broker`, and `login`, which gives a listener that hears all that a user may."""
-    if not MOSQUITTO:
-        pytest.skip("needs Debian's mosquitto")
-    broker = SecuredBroker(tmp_path, request.getfixturevalue("secrets"))
+    broker = SecuredBroker(tmp_path, secrets)
     cleanup.callback(broker.stop)
 
     def login(*arguments):

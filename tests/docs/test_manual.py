@@ -17,6 +17,7 @@ import pytest
 
 from outfall.cli import DEVICE_COMMANDS, WORKSTATION_COMMANDS, load_command
 from outfall.site import load_site
+from tests.programs import need_program
 from tests.rig import outfall, write_site
 
 ROOT = Path(__file__).parents[2]
@@ -74,9 +75,10 @@ def test_the_walk_through_runs_as_written(tmp_path, mosquitto):
     first, *rest = blocks(ROOT / "docs/your-plant.md", "sh")
     script = f"{first}sed -i s/:1883/:{mosquitto.port}/ site.toml\n{''.join(rest)}wait"
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    command = [need_program("bash"), "-ec", script]
     with (tmp_path / "said").open("w") as said:
         shell = subprocess.Popen(
-            ["bash", "-ec", script], cwd=tmp_path, env=environment, stdout=said, stderr=said, start_new_session=True
+            command, cwd=tmp_path, env=environment, stdout=said, stderr=said, start_new_session=True
         )
         try:
             assert shell.wait(400) == 0, (tmp_path / "said").read_text()

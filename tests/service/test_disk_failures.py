@@ -5,6 +5,7 @@ import socket
 
 import pytest
 
+from tests.programs import need_program
 from tests.rig import outfall, restart, wait_until
 
 PERMIT = "alerts/limit/flow_permit"
@@ -69,7 +70,7 @@ def test_a_full_disk_still_alerts_and_stores_it_all_once_there_is_room(plant):
 
 
 def test_a_first_start_on_a_full_disk_alerts_and_recovers(plant):
-    plant.device.command[:0] = "prlimit", "--fsize=0:unlimited"
+    plant.device.command[:0] = need_program("prlimit"), "--fsize=0:unlimited"
     plant.device.start()
     plant.hear.expect("alerts/system/disk", active=True)
     resource.prlimit(plant.device.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)

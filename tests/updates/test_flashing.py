@@ -9,6 +9,7 @@ import pytest
 from outfall.bundle import bundle_id
 from outfall.errors import OutfallError
 from outfall.times import parse_time
+from tests.programs import need_program
 from tests.rig import Mosquitto, outfall, wait_until
 from tests.updates.workshop import EVENT, Works, command, deaf, rebuilt
 
@@ -93,7 +94,7 @@ def test_a_full_disk_refuses_a_flash_but_does_not_stop_the_start(live):
     def allow_files_of(size):
         resource.prlimit(live.device.process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 
-    assert live.start(prefix=["prlimit", "--fsize=0:unlimited"])["model"] == live.first
+    assert live.start(prefix=[need_program("prlimit"), "--fsize=0:unlimited"])["model"] == live.first
     live.answers(live.first)
     second = rebuilt(live.original, comment="second")
     with pytest.raises(OutfallError, match="cannot store the change"):
