@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from outfall import messages, requests
+from outfall.protocol import messages, requests
 
 COMMANDS = requests.Acknowledge, requests.Shelve, requests.Maintain, requests.EnterResults
 TYPES = {

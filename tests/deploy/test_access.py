@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from outfall.broker import Session
+from outfall.client.session import Session
 from outfall.device.link import LARGEST_INBOUND
 from outfall.errors import OutfallError
 from outfall.site import load_site

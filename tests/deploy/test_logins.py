@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
-from outfall.broker import Session
-from outfall.client import new_client
+from outfall.client.session import Session
 from outfall.errors import OutfallError
+from outfall.protocol.connection import new_client
 from outfall.site import load_site
 from outfall.site.broker import Broker
 from tests.rig import Device, outfall, wait_until

@@ -11,11 +11,11 @@ import onnx
 from msgspec.structs import replace
 from onnx import helper, numpy_helper
 
-from outfall.broker import Session
 from outfall.bundle import MANIFEST, PARAMETERS, Bundle, Parameters, bundle_id
 from outfall.cli import dispatch
+from outfall.client.session import Session
 from outfall.encoding import pack, unpack
-from outfall.requests import ReplaySteps
+from outfall.protocol.requests import ReplaySteps
 from outfall.site import load_site
 from outfall.updates.sending import send
 from outfall_training.fleet.keys import read_key, write_key

@@ -1,9 +1,9 @@
 import pytest
 
 from outfall.errors import OutfallError
+from outfall.protocol.topics import Topics
 from outfall.site import load_site
 from outfall.times import Duration, format_time, parse_time
-from outfall.topics import Topics
 
 HEAD = 'name = "works"\nstep = "1min"\n'
 TAG = "[tags.ph]\n"

@@ -10,7 +10,7 @@ from outfall.engine.alarms import Alarms
 from outfall.engine.blocks import Block, Bools, Floats, Signals
 from outfall.engine.grid import step_of
 from outfall.engine.pipeline import BLOCK_STEPS, Engine
-from outfall.messages import Alert
+from outfall.protocol.messages import Alert
 from outfall.site import Site
 from outfall.times import parse_time
 from outfall_training.history import History

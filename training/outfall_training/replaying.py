@@ -7,9 +7,9 @@ from math import isnan
 
 import numpy as np
 
-from outfall.broker import Session
+from outfall.client.session import Session
 from outfall.errors import OutfallError
-from outfall.requests import ReplaySteps
+from outfall.protocol.requests import ReplaySteps
 from outfall.site import Site
 from outfall_training.history import History
 from outfall_training.steps import extent, lab_results

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from outfall.device.ledger import Ledger
 from outfall.device.link import Link
-from outfall.messages import Alert, decode
-from outfall.topics import Topics
+from outfall.protocol.messages import Alert, decode
+from outfall.protocol.topics import Topics
 
 _ECHO_S = 10
 _RETRY_S = 5

@@ -13,7 +13,7 @@ from outfall.device.recovery import Recovery
 from outfall.engine.blocks import Block
 from outfall.engine.pipeline import Outputs
 from outfall.errors import OutfallError
-from outfall.messages import Models
+from outfall.protocol.messages import Models
 from outfall.site import Site
 from outfall.updates.crashes import CrashWatch
 from outfall.updates.handover import handover_steps, hold_alarms

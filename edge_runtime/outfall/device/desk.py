@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from outfall.device.ledger import Ledger
 from outfall.errors import OutfallError
-from outfall.messages import decode
-from outfall.requests import Reply, Request, RequestId
+from outfall.protocol.messages import decode
+from outfall.protocol.requests import Reply, Request, RequestId
 
 log = logging.getLogger("outfall")
 R = TypeVar("R", bound=Request)

@@ -9,7 +9,7 @@ from outfall.device.ledger import Ledger
 from outfall.device.monitor import Monitor
 from outfall.device.publisher import Publisher
 from outfall.engine.blocks import Fault
-from outfall.messages import Health, Status, TagStatus
+from outfall.protocol.messages import Health, Status, TagStatus
 from outfall.site import Site
 from outfall.times import SECOND, format_time
 

@@ -10,8 +10,8 @@ from outfall.device.labs import LabBook
 from outfall.engine.grid import FAR_FUTURE, Grid
 from outfall.errors import OutfallError, suggest
 from outfall.payloads import Router
+from outfall.protocol.requests import EnteredResult, EnterResults
 from outfall.readings import LabResult, Reading
-from outfall.requests import EnteredResult, EnterResults
 from outfall.site import Site
 from outfall.times import parse_time
 

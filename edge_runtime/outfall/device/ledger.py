@@ -9,8 +9,8 @@ from msgspec import Struct
 from outfall.device.database import Database, Statement
 from outfall.device.folder import StateFolder
 from outfall.engine.alarms import Alarm, Alarms
-from outfall.messages import Alert
-from outfall.requests import AuditEntry, Reply, Request
+from outfall.protocol.messages import Alert
+from outfall.protocol.requests import AuditEntry, Reply, Request
 from outfall.times import format_time
 
 MOST_WAITING = 50_000  # changes that the broker has not accepted

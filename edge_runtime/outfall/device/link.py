@@ -17,8 +17,8 @@ from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
-from outfall.client import KEEPALIVE_S, new_client
 from outfall.errors import OutfallError
+from outfall.protocol.connection import KEEPALIVE_S, new_client
 from outfall.site.broker import Broker
 
 log = logging.getLogger("outfall")

@@ -15,8 +15,8 @@ from outfall.engine.blocks import Block
 from outfall.engine.grid import Grid, step_of
 from outfall.engine.pipeline import Outputs
 from outfall.errors import OutfallError
+from outfall.protocol.requests import ReplaySteps
 from outfall.readings import Reading
-from outfall.requests import ReplaySteps
 from outfall.site import Site
 from outfall.times import HOUR, MINUTE, SECOND
 

@@ -8,8 +8,8 @@ from outfall.device.ledger import Ledger
 from outfall.engine.alarms import Alarm
 from outfall.engine.blocks import Block, Mark
 from outfall.errors import OutfallError, suggest
-from outfall.messages import Kind
-from outfall.requests import Acknowledge, Maintain, Shelve, ShowAudit
+from outfall.protocol.messages import Kind
+from outfall.protocol.requests import Acknowledge, Maintain, Shelve, ShowAudit
 from outfall.site import Site
 from outfall.times import DAY, SECOND, Duration, format_time
 

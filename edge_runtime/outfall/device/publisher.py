@@ -9,12 +9,12 @@ from outfall.device.link import Link
 from outfall.engine.blocks import Estimates
 from outfall.engine.model import Model
 from outfall.engine.pipeline import Outputs
-from outfall.messages import Alert, Estimate, LabEntry, Score, Status
+from outfall.protocol.messages import Alert, Estimate, LabEntry, Score, Status
+from outfall.protocol.requests import Reply
+from outfall.protocol.topics import Topics
 from outfall.readings import LabResult
-from outfall.requests import Reply
 from outfall.site import Site
 from outfall.times import SECOND, format_time
-from outfall.topics import Topics
 
 _encode = msgspec.json.Encoder().encode  # writes NaN as null
 

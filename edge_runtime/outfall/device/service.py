@@ -20,11 +20,11 @@ from outfall.device.monitor import Monitor
 from outfall.device.operations import Operations
 from outfall.device.publisher import Publisher
 from outfall.engine.pipeline import Outputs
-from outfall.messages import Status
-from outfall.requests import ReplaySteps, Reply
+from outfall.protocol.messages import Status
+from outfall.protocol.requests import ReplaySteps, Reply
+from outfall.protocol.topics import Topics
 from outfall.site import Site
 from outfall.times import SECOND, roughly
-from outfall.topics import Topics
 from outfall.updates.serving import UpdateDesk
 
 log = logging.getLogger("outfall")

@@ -6,7 +6,7 @@ from collections import deque
 
 from msgspec import Struct, field
 
-from outfall.broker import Session
+from outfall.client.session import Session
 from outfall.doctor.findings import Finding
 from outfall.errors import OutfallError
 from outfall.payloads import Router

@@ -5,10 +5,10 @@ import time
 
 import msgspec
 
-from outfall.broker import Session
+from outfall.client.session import Session
 from outfall.doctor.findings import Finding
 from outfall.errors import OutfallError
-from outfall.requests import Request
+from outfall.protocol.requests import Request
 from outfall.times import SECOND
 
 _PATIENCE_S = 3

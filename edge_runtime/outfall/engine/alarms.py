@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from outfall.engine.blocks import Condition, Ints, Level
 from outfall.engine.delays import changes
-from outfall.messages import Alert, AlertState, Kind, Severity
+from outfall.protocol.messages import Alert, AlertState, Kind, Severity
 from outfall.times import format_time
 
 Event = Literal["raise", "clear", "ack", "shelve", "unshelve", "suppress", "unsuppress", "remove"]

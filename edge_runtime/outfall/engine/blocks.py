@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from outfall.messages import Kind
+from outfall.protocol.messages import Kind
 from outfall.readings import LabResult
 
 Floats = np.ndarray[Any, np.dtype[np.floating[Any]]]

@@ -5,13 +5,13 @@ import time
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
-from outfall.messages import Rejections
 from outfall.payloads.bindings import Binding, Index
 from outfall.payloads.decoder import Decoder
 from outfall.payloads.frames import WHOLE, Frame, Stamp, UndecodableError
 from outfall.payloads.memo import Memo
 from outfall.payloads.routes import Routes
 from outfall.payloads.stamps import Clock, Stamper
+from outfall.protocol.messages import Rejections
 from outfall.readings import Reading
 from outfall.site import Site
 from outfall.site.tag import SPARKPLUG

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from outfall.engine.blocks import Condition, Level
 from outfall.engine.pipeline import Outputs
-from outfall.messages import Kind
+from outfall.protocol.messages import Kind
 from outfall.site import Site
 from outfall.times import MINUTE
 

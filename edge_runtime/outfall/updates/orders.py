@@ -10,7 +10,7 @@ from nacl.exceptions import CryptoError
 from nacl.signing import SigningKey, VerifyKey
 
 from outfall.errors import OutfallError
-from outfall.messages import decode
+from outfall.protocol.messages import decode
 from outfall.site import Site
 from outfall.times import format_time, roughly
 from outfall.updates.limits import ORDER_AHEAD, ORDER_BYTES

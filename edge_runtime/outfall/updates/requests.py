@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from outfall.requests import Request, Text
+from outfall.protocol.requests import Request, Text
 
 Count = Annotated[int, Meta(ge=0, lt=2**62)]
 Part = Literal["steps", "results", "model"]

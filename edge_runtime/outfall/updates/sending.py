@@ -8,11 +8,11 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from outfall.broker import NoAnswerError, Session
 from outfall.bundle import MAX_BYTES
+from outfall.client.session import NoAnswerError, Session
 from outfall.errors import OutfallError
+from outfall.protocol.topics import level
 from outfall.site import Site
-from outfall.topics import level
 from outfall.updates.limits import ORDER_BYTES
 from outfall.updates.orders import ticket_of
 from outfall.updates.requests import Offer, Piece, Progress

@@ -7,7 +7,7 @@ from outfall.device.clock import Clock
 from outfall.device.desk import Answer, Desk
 from outfall.device.ledger import Ledger
 from outfall.device.monitor import Monitor
-from outfall.requests import Reply
+from outfall.protocol.requests import Reply
 from outfall.site import Site
 from outfall.updates.limits import piece_bytes
 from outfall.updates.requests import Fetch, Offer, Piece

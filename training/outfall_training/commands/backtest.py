@@ -9,8 +9,8 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from outfall.arguments import add_history, add_output, add_site, site_time
 from outfall.bundle import Bundle
+from outfall.cli.arguments import add_history, add_output, add_site, site_time
 from outfall.encoding import encode_custom
 from outfall.engine.blocks import Floats, Ints
 from outfall.site import load_site

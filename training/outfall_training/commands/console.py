@@ -4,8 +4,8 @@ import time
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from outfall.arguments import add_replay
-from outfall.client import new_client
+from outfall.cli.arguments import add_replay
+from outfall.protocol.connection import new_client
 from outfall.site import load_site, site_files
 from outfall_training.console import serve_console
 

@@ -6,7 +6,7 @@ import webbrowser
 from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack
 
-from outfall.broker import Session
+from outfall.client.session import Session
 from outfall.errors import OutfallError
 from outfall_training.demo.audience import Audience
 from outfall_training.demo.rehearsal import FIRST_DAY, open_rehearsal

@@ -4,11 +4,11 @@ from argparse import ArgumentParser, Namespace
 from functools import partial
 from pathlib import Path
 
-from outfall.arguments import duration
-from outfall.broker import Session
 from outfall.bundle import Bundle
+from outfall.cli.arguments import duration
+from outfall.cli.operating import show
+from outfall.client.session import Session
 from outfall.errors import OutfallError, suggest
-from outfall.operating import show
 from outfall.times import roughly
 from outfall.updates.requests import Progress
 from outfall_training.fleet.ordering import Signer, add_order_arguments

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from outfall.arguments import add_history, add_output, duration
-from outfall.broker import Session
+from outfall.cli.arguments import add_history, add_output, duration
+from outfall.client.session import Session
 from outfall.errors import OutfallError
 from outfall.files import write_atomically
 from outfall.payloads.discovery import Survey, match_columns

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from outfall.arguments import add_output
+from outfall.cli.arguments import add_output
 from outfall_training.fleet.keys import write_key
 
 

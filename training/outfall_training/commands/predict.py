@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from outfall.arguments import add_output
+from outfall.cli.arguments import add_output
 from outfall_training.outputs import check_file
 from outfall_training.report.parts import Note
 from outfall_training.study.options import add_table, source_of

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from outfall.arguments import add_output, add_site
+from outfall.cli.arguments import add_output, add_site
 from outfall.site import load_site
 from outfall_training.fleet.fetching import add_source_arguments, open_record
 from outfall_training.fleet.pulling import pull

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from rich.progress import Progress
 
-from outfall.arguments import add_history, add_site, site_time
+from outfall.cli.arguments import add_history, add_site, site_time
 from outfall.errors import OutfallError
 from outfall.site import load_site
 from outfall_training.replaying import replay

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from outfall.arguments import add_site, duration
+from outfall.cli.arguments import add_site, duration
 from outfall.site import Site, load_site
 from outfall_training.fleet.fetching import add_source_arguments, open_record
 from outfall_training.fleet.retraining import Contest, Retrained, gather

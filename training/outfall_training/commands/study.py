@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from outfall.arguments import add_output
+from outfall.cli.arguments import add_output
 from outfall.errors import OutfallError
 from outfall_training.outputs import check_folder
 from outfall_training.report.page import write_report

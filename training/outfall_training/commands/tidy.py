@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from outfall.arguments import add_history, add_output, add_site
+from outfall.cli.arguments import add_history, add_output, add_site
 from outfall.errors import OutfallError
 from outfall.site import Site, load_site
 from outfall.site.tag import Tag

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from outfall.arguments import add_history, add_output, add_site, site_time
+from outfall.cli.arguments import add_history, add_output, add_site, site_time
 from outfall.errors import OutfallError
 from outfall.site import Site, load_site
 from outfall_training.fleet.sites import history_of, load_sites, model_of

@@ -7,12 +7,12 @@ from threading import Event, Lock
 from msgspec import Struct
 from paho.mqtt.client import MQTTMessage
 
-from outfall.broker import Session
+from outfall.client.session import Session
 from outfall.errors import OutfallError
-from outfall.messages import Alert, Estimate, LabEntry, Score, Status, decode
+from outfall.protocol.messages import Alert, Estimate, LabEntry, Score, Status, decode
+from outfall.protocol.topics import Topics
 from outfall.site import Site
 from outfall.times import SECOND, parse_time
-from outfall.topics import Topics
 
 _POINTS = 4320  # of each trend: three days at a 1-minute step
 _MOST_ALERTS = 5000

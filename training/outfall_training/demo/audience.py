@@ -7,9 +7,9 @@ from operator import itemgetter
 from statistics import median
 from typing import TypeVar
 
-from outfall.broker import Session
+from outfall.client.session import Session
 from outfall.errors import OutfallError
-from outfall.messages import Alert, Estimate, LabEntry, Status, decode
+from outfall.protocol.messages import Alert, Estimate, LabEntry, Status, decode
 from outfall.times import HOUR, parse_time
 from outfall_training.demo.screen import Screen
 

@@ -6,7 +6,7 @@ from textwrap import wrap
 from rich.console import Console
 from rich.text import Text
 
-from outfall.messages import Alert, Estimate, LabEntry
+from outfall.protocol.messages import Alert, Estimate, LabEntry
 
 _WIDEST = 110
 _GAUGE_WIDTH, _GAUGE_SPAN = 34, (35, 137)  # characters, and mg/L

@@ -1,7 +1,7 @@
 """The demo's acts. Each says what befalls the plant, plays it, and fails unless the service answered as it should."""
 
 from outfall.errors import OutfallError
-from outfall.messages import Alert, Models
+from outfall.protocol.messages import Alert, Models
 from outfall.times import DAY, HOUR, WEEK, parse_time, roughly
 from outfall_training.demo.audience import Audience
 from outfall_training.demo.rehearsal import FIRST_DAY, HISTORY, Rehearsal

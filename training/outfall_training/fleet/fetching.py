@@ -10,8 +10,8 @@ from typing import TypeVar
 
 import msgspec
 
-from outfall.arguments import add_replay
-from outfall.broker import Session
+from outfall.cli.arguments import add_replay
+from outfall.client.session import Session
 from outfall.device.journal import Journal
 from outfall.device.labs import LabBook
 from outfall.device.ledger import Ledger

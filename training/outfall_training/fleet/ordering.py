@@ -8,11 +8,11 @@ from pathlib import Path
 
 from nacl.signing import SigningKey
 
-from outfall.arguments import add_replay, add_site
-from outfall.broker import Session
+from outfall.cli.arguments import add_replay, add_site
+from outfall.cli.operating import show
+from outfall.client.session import Session
 from outfall.errors import OutfallError
 from outfall.files import write_atomically
-from outfall.operating import show
 from outfall.site import Site
 from outfall.updates.orders import Action, Order, sign
 from outfall.updates.requests import Progress

@@ -7,10 +7,10 @@ from threading import Event
 
 from msgspec import Struct
 
-from outfall.broker import Session
+from outfall.cli.operating import show
+from outfall.client.session import Session
 from outfall.errors import OutfallError
-from outfall.messages import Status, decode
-from outfall.operating import show
+from outfall.protocol.messages import Status, decode
 from outfall.site import Site
 from outfall.times import MINUTE, SECOND
 

@@ -2,12 +2,12 @@
 
 from argparse import ArgumentParser, Namespace
 
-from outfall.arguments import add_replay, add_site, duration
-from outfall.broker import Session
-from outfall.operating import show
+from outfall.cli.arguments import add_replay, add_site, duration
+from outfall.cli.operating import show
+from outfall.client.session import Session
+from outfall.client.watching import Watcher
 from outfall.site import load_site
 from outfall.times import SECOND
-from outfall.watching import Watcher
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -4,11 +4,11 @@ from argparse import ArgumentParser, Namespace
 from math import isfinite
 from pathlib import Path
 
-from outfall.arguments import site_time
 from outfall.cli import import_workstation
+from outfall.cli.arguments import site_time
+from outfall.cli.operating import add_operator_arguments, ask
 from outfall.errors import OutfallError, suggest
-from outfall.operating import add_operator_arguments, ask
-from outfall.requests import MOST_RESULTS_AT_ONCE, EnteredResult, EnterResults
+from outfall.protocol.requests import MOST_RESULTS_AT_ONCE, EnteredResult, EnterResults
 from outfall.site import Site, load_site
 from outfall.times import format_time
 from outfall.values import parse_value

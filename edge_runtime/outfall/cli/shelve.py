@@ -2,9 +2,9 @@
 
 from argparse import ArgumentParser, Namespace
 
-from outfall.arguments import duration
-from outfall.operating import add_operator_arguments, ask
-from outfall.requests import Shelve
+from outfall.cli.arguments import duration
+from outfall.cli.operating import add_operator_arguments, ask
+from outfall.protocol.requests import Shelve
 from outfall.times import SECOND
 
 

@@ -12,12 +12,12 @@ import msgspec
 from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.reasoncodes import ReasonCode
 
-from outfall.client import KEEPALIVE_S, new_client
 from outfall.errors import OutfallError
-from outfall.messages import Status, decode
-from outfall.requests import Reply, Request
+from outfall.protocol.connection import KEEPALIVE_S, new_client
+from outfall.protocol.messages import Status, decode
+from outfall.protocol.requests import Reply, Request
+from outfall.protocol.topics import Topics
 from outfall.site import Site
-from outfall.topics import Topics
 
 _PATIENCE_S = 10
 _RESEND_S = 2

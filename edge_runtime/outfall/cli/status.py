@@ -8,15 +8,15 @@ from functools import partial
 
 import msgspec
 
-from outfall.arguments import add_replay, add_site
-from outfall.broker import Session
+from outfall.cli.arguments import add_replay, add_site
+from outfall.cli.operating import show
+from outfall.client.session import Session
+from outfall.client.watching import alert_line
 from outfall.errors import OutfallError
-from outfall.messages import Alert, Status, decode
-from outfall.operating import show
-from outfall.requests import AuditEntry, ShowAudit
+from outfall.protocol.messages import Alert, Status, decode
+from outfall.protocol.requests import AuditEntry, ShowAudit
 from outfall.site import Site, load_site, site_files
 from outfall.times import SECOND, parse_time, roughly
-from outfall.watching import alert_line
 
 _MISSED_HEARTBEATS = 4
 _SITES_AT_ONCE = 16

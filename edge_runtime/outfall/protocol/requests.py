@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar
 
 from msgspec import Meta, Struct
 
-from outfall.messages import Message
+from outfall.protocol.messages import Message
 from outfall.readings import LabResult
 
 MOST_RESULTS_AT_ONCE = 1000

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Iterator
 
-from outfall.broker import Session
-from outfall.messages import Alert, Estimate, Status, decode
+from outfall.client.session import Session
+from outfall.protocol.messages import Alert, Estimate, Status, decode
 
 _SILENCE_S = 60  # a device sends its status more often than this
 

@@ -75,7 +75,7 @@ def load_command(name: str) -> tuple[ModuleType, argparse.ArgumentParser]:
     if name not in summaries:
         raise OutfallError(f"there is no command {name!r}; {suggest(name, summaries)}")
     if name in DEVICE_COMMANDS:
-        command = import_module(f"outfall.commands.{name}")
+        command = import_module(f"outfall.cli.{name}")
     else:
         command = import_workstation(f"commands.{name}", f"`outfall {name}`")
     parser = argparse.ArgumentParser(prog=f"outfall {name}", description=f"{summaries[name]}.")

@@ -3,8 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from outfall.broker import Session
-from outfall.operating import add_operator_arguments, show
+from outfall.cli.operating import add_operator_arguments, show
+from outfall.client.session import Session
 from outfall.site import load_site
 from outfall.updates.sending import Update, file_name, send
 

@@ -2,9 +2,9 @@
 
 from argparse import ArgumentParser, Namespace
 
-from outfall.arguments import add_replay, add_site
-from outfall.broker import Session
-from outfall.requests import Request
+from outfall.cli.arguments import add_replay, add_site
+from outfall.client.session import Session
+from outfall.protocol.requests import Request
 from outfall.site import load_site
 
 

@@ -5,7 +5,7 @@ import signal
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from outfall.arguments import add_site
+from outfall.cli.arguments import add_site
 from outfall.device import footprint
 from outfall.errors import OutfallError
 from outfall.site import Site, load_site

@@ -4,8 +4,8 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from outfall.arguments import add_site, duration
-from outfall.broker import Session
+from outfall.cli.arguments import add_site, duration
+from outfall.client.session import Session
 from outfall.device.clock import Clock
 from outfall.doctor.findings import Finding
 from outfall.doctor.hearing import Hearing

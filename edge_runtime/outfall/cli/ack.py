@@ -2,8 +2,8 @@
 
 from argparse import ArgumentParser, Namespace
 
-from outfall.operating import add_operator_arguments, ask
-from outfall.requests import Acknowledge
+from outfall.cli.operating import add_operator_arguments, ask
+from outfall.protocol.requests import Acknowledge
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -1,1 +1,0 @@
-"""The device's commands, one module each."""
