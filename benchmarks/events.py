@@ -11,9 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from outfall.site import Site
-from outfall.site.detector import Detector
-from outfall.site.tag import Tag
+from outfall.site import Detector, Site, Tag
 from outfall.times import DAY, Duration, parse_time
 from outfall_training.backtest import backtest
 from outfall_training.detection.planting import plume

@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from outfall.site import Site
-from outfall.site.tag import Tag
+from outfall.site import Site, Tag
 from outfall.times import MINUTE, Duration
 from outfall_training.history import read_history
 

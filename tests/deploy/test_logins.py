@@ -7,8 +7,7 @@ import pytest
 from outfall.client.session import Session
 from outfall.errors import OutfallError
 from outfall.protocol.connection import new_client
-from outfall.site import load_site
-from outfall.site.broker import Broker
+from outfall.site import Broker, load_site
 from tests.rig import Device, outfall, wait_until
 
 PASSWORD = {"username": "works", "password_file": "works.password"}

@@ -9,8 +9,7 @@ from outfall.engine.blocks import Mark
 from outfall.engine.detection import EventDetector
 from outfall.engine.detection.spec import Window
 from outfall.engine.detection.trailing import Trail
-from outfall.site.schema import Maintenance, Trigger
-from outfall.site.tag import Tag
+from outfall.site import Maintenance, Tag, Trigger
 from outfall.times import DAY, Duration
 from tests.detection.waterworks import LEVELS, TAGS, in_pieces, make_site, run, shift, unlabelled, water
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from outfall.site.schema import Maintenance, Trigger
+from outfall.site import Maintenance, Trigger
 from outfall.times import HOUR, Duration
 from outfall_training.detection.planting import plume
 from tests.detection.waterworks import LEVELS, NOISE, raised, row_of, run, shift, unlabelled, water

@@ -6,8 +6,7 @@ from msgspec.structs import replace
 
 from outfall.engine.blocks import Fault, Mark
 from outfall.engine.sensors import Sensors
-from outfall.site.schema import Maintenance, Trigger
-from outfall.site.tag import Tag
+from outfall.site import Maintenance, Tag, Trigger
 from outfall.times import HOUR, Duration
 from outfall_training.profiles import profile_tags
 from outfall_training.steps import check_sensors, to_block

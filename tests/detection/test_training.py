@@ -7,8 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from outfall.errors import OutfallError
-from outfall.site.schema import Maintenance
-from outfall.site.tag import Tag
+from outfall.site import Maintenance, Tag
 from outfall.times import DAY, HOUR
 from outfall_training.detection import network
 from outfall_training.detection.classic import fit_classic

@@ -9,9 +9,7 @@ from scipy.signal import lfilter
 
 from outfall.engine.alarms import Alarms
 from outfall.engine.pipeline import Engine
-from outfall.site import Site
-from outfall.site.detector import Detector
-from outfall.site.tag import Tag
+from outfall.site import Detector, Site, Tag
 from outfall.times import DAY, MINUTE, Duration, parse_time
 from outfall_training.backtest import backtest
 from outfall_training.history import Episode, History, Series

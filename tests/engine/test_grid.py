@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 from outfall.engine.blocks import Mark, join_blocks
 from outfall.engine.grid import Grid, step_of
 from outfall.readings import Reading
-from outfall.site import Site
-from outfall.site.tag import Tag
+from outfall.site import Site, Tag
 from outfall.times import DAY, MINUTE, Duration
 from outfall_training.history import read_history
 from outfall_training.steps import to_block

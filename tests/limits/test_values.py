@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from outfall.engine.blocks import Level
-from outfall.site.schema import Trigger
+from outfall.site import Trigger
 from tests.limits.bench import Bench, make_site, runs, story
 
 

@@ -136,7 +136,7 @@ def test_mistakes_in_a_tag(tag, complaint):
 
 def test_unused_decoders_are_not_loaded():
     script = (
-        "import sys; from outfall.payloads import Router; from outfall.site.schema import Site, Tag\n"
+        "import sys; from outfall.payloads import Router; from outfall.site import Site, Tag\n"
         "assert Router(Site('s', 1000, {'x': Tag(topic='#')})).decode('t', b'1', False)\n"
         "print([name for name in sys.modules if 'protobuf' in name or 'influx' in name])"
     )

@@ -15,8 +15,7 @@ from outfall.device.journal import Journal
 from outfall.device.ledger import Ledger
 from outfall.engine.blocks import Block, Fault
 from outfall.engine.grid import Grid
-from outfall.site import Site
-from outfall.site.tag import Tag
+from outfall.site import Site, Tag
 from outfall.times import DAY, HOUR, MINUTE, SECOND, Duration
 from tests.rig import Listener, wait_until
 from tests.service.inprocess import Bench

@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from outfall.errors import OutfallError
-from outfall.site import load_site
-from outfall.site.updates import Updates
+from outfall.site import Updates, load_site
 from outfall.updates.orders import verify
 from outfall.updates.store import Roles
 from outfall_training.fleet.keys import read_key

@@ -6,9 +6,7 @@ from hypothesis import strategies as st
 from outfall.engine.blocks import Block, Revealed
 from outfall.engine.pipeline import Engine
 from outfall.readings import LabResult
-from outfall.site import Site
-from outfall.site.prediction import Prediction
-from outfall.site.tag import Tag
+from outfall.site import Prediction, Site, Tag
 from outfall.times import MINUTE, Duration
 from outfall.updates.scoring import Duel
 

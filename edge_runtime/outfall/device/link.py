@@ -19,7 +19,7 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from outfall.errors import OutfallError
 from outfall.protocol.connection import KEEPALIVE_S, new_client
-from outfall.site.broker import Broker
+from outfall.site import Broker
 
 log = logging.getLogger("outfall")
 

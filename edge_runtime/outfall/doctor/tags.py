@@ -9,8 +9,7 @@ from outfall.engine.grid import FAR_FUTURE
 from outfall.engine.profile import TagProfile
 from outfall.errors import suggest
 from outfall.payloads.router import UNKNOWN_AGE
-from outfall.site import Site
-from outfall.site.tag import Tag
+from outfall.site import Site, Tag
 from outfall.times import roughly
 
 Remark = tuple[Verdict, str]

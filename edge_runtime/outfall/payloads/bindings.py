@@ -6,7 +6,7 @@ from array import array
 from collections.abc import Iterable
 
 from outfall.payloads.frames import WHOLE, quote
-from outfall.site.tag import Tag
+from outfall.site import Tag
 from outfall.values import parse_value
 
 # NAMUR NE 43: a current loop signals a failure with 3.6 mA or less, or with 21 mA or more.

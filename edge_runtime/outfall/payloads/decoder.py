@@ -11,7 +11,7 @@ from outfall.payloads.frames import TOO_DEEP, WHOLE, Frame, UndecodableError, ch
 from outfall.payloads.memo import Memo
 from outfall.payloads.presets import PRESETS, recognise
 from outfall.payloads.stamps import Stamper
-from outfall.site.formats import Format
+from outfall.site import Format
 from outfall.values import parse_value
 
 _parse_json = msgspec.json.Decoder().decode

@@ -16,7 +16,7 @@ from outfall.payloads.decoder import Decoder
 from outfall.payloads.frames import MAX_NAME, Frame, UndecodableError
 from outfall.payloads.layout import TIME_KEYS
 from outfall.payloads.stamps import Stamper
-from outfall.site.tag import SPARKPLUG, Tag
+from outfall.site import SPARKPLUG, Tag
 
 if TYPE_CHECKING:
     from outfall.payloads.sparkplug.nodes import Nodes

@@ -10,7 +10,7 @@ from outfall.payloads.layout import Layout, work_out
 from outfall.payloads.memo import Memo
 from outfall.payloads.quality import error_fault
 from outfall.payloads.stamps import Stamper
-from outfall.site.formats import Format
+from outfall.site import Format
 
 Node = dict[str, Any]
 _NESTED = frozenset((dict, list))

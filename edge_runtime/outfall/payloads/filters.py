@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from outfall.site.tag import SPARKPLUG
+from outfall.site import SPARKPLUG
 
 _SPARKPLUG_LEVELS = {"+": (4, 5), "NBIRTH": (4,), "NDATA": (4,), "DBIRTH": (5,), "DDATA": (5,)}
 _MOST_LEVELS = 200  # Mosquitto refuses more

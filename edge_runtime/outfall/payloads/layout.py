@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from outfall.payloads.frames import check_size
 from outfall.payloads.quality import error_fault, quality_fault, status_fault
-from outfall.site.formats import Format, Keys
+from outfall.site import Format, Keys
 
 _RECORDS = ("values", "vals", "records", "data", "tags", "metrics", "readings", "measurements", "items", "sensors")
 _NAME = ("name", "tag", "tagname", "tag_name", "id", "tagid", "tag_id", "nodeid", "key")

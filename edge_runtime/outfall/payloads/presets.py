@@ -1,7 +1,7 @@
 """Well-known gateways, as settings of the one JSON decoder, and the keys that give each away."""
 
 from outfall.payloads.quality import OPC_UA_GOOD
-from outfall.site.formats import Format
+from outfall.site import Format
 
 PRESETS = {
     "json": Format(),

@@ -3,7 +3,7 @@
 import re
 
 from outfall.payloads.frames import quote
-from outfall.site.formats import Code
+from outfall.site import Code
 
 OPC_UA_GOOD: tuple[Code, ...] = ((0, 0x7FF), (0x10000, 0x3FFFFFFF))  # the top two bits are clear
 OPC_DA_GOOD = (192, 219)

@@ -13,8 +13,7 @@ from outfall.payloads.routes import Routes
 from outfall.payloads.stamps import Clock, Stamper
 from outfall.protocol.messages import Rejections
 from outfall.readings import Reading
-from outfall.site import Site
-from outfall.site.tag import SPARKPLUG
+from outfall.site import SPARKPLUG, Site
 
 if TYPE_CHECKING:
     from outfall.payloads.sparkplug.nodes import Nodes

@@ -8,7 +8,7 @@ from paho.mqtt.matcher import MQTTMatcher
 from outfall.errors import OutfallError, suggest
 from outfall.payloads.bindings import Binding, Index, index_by_prefix
 from outfall.payloads.filters import check_filter, sparkplug_source, without_overlaps
-from outfall.site.tag import SPARKPLUG, Tag
+from outfall.site import SPARKPLUG, Tag
 
 
 class Routes:

@@ -9,7 +9,7 @@ from paho.mqtt.client import Client, MQTTv5, MQTTv311
 from paho.mqtt.enums import CallbackAPIVersion
 
 from outfall.errors import OutfallError
-from outfall.site.broker import Broker
+from outfall.site import Broker
 
 if TYPE_CHECKING:
     from ssl import SSLContext

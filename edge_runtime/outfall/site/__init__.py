@@ -2,5 +2,47 @@
 
 from outfall.site.loading import load_site, site_files
 from outfall.site.schema import Site
+from outfall.site.tables import (
+    PUBLIC_KEY,
+    SPARKPLUG,
+    Broker,
+    Code,
+    Composite,
+    Detector,
+    Device,
+    Format,
+    Keys,
+    Limit,
+    Load,
+    Maintenance,
+    Prediction,
+    Scale,
+    Season,
+    Tag,
+    Trigger,
+    Updates,
+)
 
-__all__ = ["Site", "load_site", "site_files"]
+__all__ = [
+    "PUBLIC_KEY",
+    "SPARKPLUG",
+    "Broker",
+    "Code",
+    "Composite",
+    "Detector",
+    "Device",
+    "Format",
+    "Keys",
+    "Limit",
+    "Load",
+    "Maintenance",
+    "Prediction",
+    "Scale",
+    "Season",
+    "Site",
+    "Tag",
+    "Trigger",
+    "Updates",
+    "load_site",
+    "site_files",
+]

@@ -9,38 +9,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from outfall.errors import suggest
-from outfall.site.broker import Broker
-from outfall.site.detector import Detector
-from outfall.site.formats import Format
-from outfall.site.limit import Limit
-from outfall.site.prediction import Prediction
-from outfall.site.tag import Tag
-from outfall.site.updates import Updates
+from outfall.site.tables import Broker, Detector, Device, Format, Limit, Maintenance, Prediction, Tag, Trigger, Updates
 from outfall.times import DAY, MINUTE, SECOND, Duration, from_datetime, to_datetime
 
 _LONGEST_NAME = 200
-
-
-class Trigger(Struct, frozen=True, kw_only=True):
-    """Holds while the tag `when` is above or below a value (by default, while it is on), and for `settle` after."""
-
-    when: str
-    above: float | None = None
-    below: float | None = None
-    settle: Duration | None = None
-
-
-class Maintenance(Trigger, frozen=True):
-    tags: tuple[str, ...] = ()  # none: every sensor that is not itself a trigger
-
-
-class Device(Struct, frozen=True):
-    lateness: Duration | None = None
-    journal_mb: int = 500
-
-    def __post_init__(self) -> None:
-        if self.journal_mb < 1:
-            raise ValueError("journal_mb must be at least 1")
 
 
 class Site(Struct, frozen=True, omit_defaults=True):

@@ -12,9 +12,7 @@ from outfall.client.session import Session
 from outfall.errors import OutfallError
 from outfall.files import write_atomically
 from outfall.payloads.discovery import Survey, match_columns
-from outfall.site import Site
-from outfall.site.broker import Broker
-from outfall.site.tag import Tag
+from outfall.site import Broker, Site, Tag
 from outfall.times import DAY, SECOND, Duration, to_datetime
 from outfall_training.drafting.columns import slug, survey_columns
 from outfall_training.drafting.text import Draft, choose_step

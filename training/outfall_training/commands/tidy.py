@@ -7,8 +7,7 @@ import numpy as np
 
 from outfall.cli.arguments import add_history, add_output, add_site
 from outfall.errors import OutfallError
-from outfall.site import Site, load_site
-from outfall.site.tag import Tag
+from outfall.site import Site, Tag, load_site
 from outfall_training.outputs import check_file
 from outfall_training.steps import to_block
 from outfall_training.tables import counted, write_csv

@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from outfall.protocol.messages import Alert, Estimate, Score, Status
-from outfall.site.limit import Limit
+from outfall.site import Limit
 from outfall.times import SECOND, roughly, to_datetime
 from outfall_training.console.feed import Feed, Point, Trend
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from outfall.engine.blocks import Floats, Ints
 from outfall.errors import OutfallError
-from outfall.site.tag import Tag
+from outfall.site import Tag
 from outfall.times import DAY, HOUR
 from outfall_training.history.catalogue import Source
 from outfall_training.history.channel import Channel, Readings

@@ -8,8 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from outfall.payloads.discovery import Field
-from outfall.site import Site
-from outfall.site.tag import Tag
+from outfall.site import Site, Tag
 from outfall.times import DAY, HOUR, MINUTE, SECOND, Duration, roughly
 from outfall_training.drafting.columns import Column
 from outfall_training.history.conventions import Conventions

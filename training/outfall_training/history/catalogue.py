@@ -6,8 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from outfall.errors import OutfallError, suggest
-from outfall.site import Site
-from outfall.site.tag import Tag
+from outfall.site import Site, Tag
 from outfall_training.history.channel import Channel
 from outfall_training.history.conventions import Conventions
 from outfall_training.history.events import VERDICT_SUFFIX, EventList

@@ -7,7 +7,7 @@ import polars as pl
 
 from outfall.engine.blocks import Bools, Floats, Ints
 from outfall.errors import OutfallError
-from outfall.site.tag import Tag
+from outfall.site import Tag
 from outfall_training.history.quality import Quality, Verdict
 from outfall_training.history.record import Kind
 from outfall_training.history.timeline import NEVER, Timeline

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from outfall.errors import OutfallError
-from outfall.site.tag import Tag
+from outfall.site import Tag
 from outfall.times import DAY
 from outfall.values import WORDS
 from outfall_training.history import roles

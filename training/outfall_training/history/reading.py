@@ -9,8 +9,7 @@ from msgspec.structs import replace
 
 from outfall.engine.grid import step_of
 from outfall.errors import OutfallError, suggest
-from outfall.site import Site
-from outfall.site.tag import Tag
+from outfall.site import Site, Tag
 from outfall.times import DAY
 from outfall_training.history.catalogue import Source, explain_absence, find_column, open_sources
 from outfall_training.history.channel import Channel, Readings

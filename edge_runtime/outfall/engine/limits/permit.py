@@ -7,8 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from outfall.site import Site
-from outfall.site.limit import Limit
+from outfall.site import Limit, Site
 from outfall.times import DAY, HOUR, MINUTE, WEEK, from_datetime, to_datetime
 
 _DEADBAND = 0.02

@@ -5,8 +5,7 @@ from msgspec import Struct
 
 from outfall.engine.blocks import Block, Bools, Floats, Ints, Mark
 from outfall.engine.delays import LONG_AGO, streak
-from outfall.site import Site
-from outfall.site.schema import Trigger
+from outfall.site import Site, Trigger
 
 
 def trigger_tags(site: Site) -> set[str]:

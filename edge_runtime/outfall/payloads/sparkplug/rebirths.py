@@ -8,7 +8,7 @@ from outfall.payloads.filters import has_wildcard
 from outfall.payloads.sparkplug.nodes import Node, NodeId, Nodes
 from outfall.payloads.sparkplug.wire import rebirth_request
 from outfall.payloads.stamps import Clock
-from outfall.site.tag import SPARKPLUG
+from outfall.site import SPARKPLUG
 from outfall.times import HOUR, MINUTE, SECOND
 
 _REORDER_WAIT = 5 * SECOND  # a message that seems lost may only have been overtaken

@@ -1,0 +1,300 @@
+"""The tables of a site file, each with the checks that need no other table."""
+
+import math
+import re
+from datetime import date, time
+from typing import Literal
+from urllib.parse import urlsplit
+
+from msgspec import Struct, field, structs
+
+from outfall.times import Duration
+
+SPARKPLUG = "spBv1.0/"  # how its topics start
+PUBLIC_KEY = re.compile(r"\s*outfall-ed25519 ([A-Za-z0-9+/]{43}=)(\s.*)?", re.DOTALL)  # a comment may follow
+_PORTS = {"mqtt": 1883, "mqtts": 8883}
+
+Keys = str | tuple[str, ...]  # one key, or several to try in turn; letter case does not matter
+Code = bool | int | str | tuple[int, int]  # a pair is a range, with both ends
+
+
+class Composite(Struct, frozen=True):
+    """A sample collected over a window that ends on the result's date."""
+
+    hours: float = 24
+    ends: str = "00:00"
+    flow: str | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 < self.hours <= 168:
+            raise ValueError("hours must be above 0 and at most 168")
+        try:
+            time.fromisoformat(self.ends)
+        except ValueError:
+            raise ValueError(f'ends = {self.ends!r} is not a time of day; write it like "08:00"') from None
+
+
+class Scale(Struct, frozen=True):
+    """A straight line from what the gateway sends to the tag's unit. History is never scaled."""
+
+    raw: tuple[float, float] = field(name="from")
+    scaled: tuple[float, float] = field(name="to")
+
+    def __post_init__(self) -> None:
+        for key, (first, second) in ("from", self.raw), ("to", self.scaled):
+            if first == second or not math.isfinite(second - first):
+                raise ValueError(f"`{key}` must be two different, finite numbers")
+
+
+class Tag(Struct, frozen=True, omit_defaults=True):
+    """[tags.NAME]: one measured quantity, where it comes from, and how to read it."""
+
+    unit: str = ""
+    sensor_range: tuple[float, float] | None = None
+    stale_after: Duration | None = None
+    stuck_after: Duration | None = None  # default: learnt from the longest flat spell in training
+    settle: Duration | None = None  # how long readings stay unused after maintenance
+    on_change: bool = False  # the source is silent while the value stays the same; always so for Sparkplug
+    missing: tuple[float, ...] = (-9999.0,)
+    below_limit: float = 0.5  # `<25` counts as this share of 25
+
+    topic: str | None = None
+    field: str | None = None
+    format: str | None = None
+    scale: Scale | None = None
+    rebirth: bool = False  # Outfall may ask this tag's Sparkplug node to announce its metrics again
+
+    column: str | None = None
+    sheet: str | None = None
+    point: str | None = None  # the sample point, in a long table
+
+    lab_delay: Duration | None = None
+    lab_every: Duration | None = None  # default: as often as in the training history
+    composite: Composite | None = None
+
+    def __post_init__(self) -> None:
+        if self.sensor_range and not self.sensor_range[0] < self.sensor_range[1]:
+            raise ValueError("sensor_range must be [lowest, highest]")
+        if not 0 <= self.below_limit <= 1:
+            raise ValueError("below_limit is a share of the detection limit, from 0 to 1")
+        if (self.composite or self.lab_every) and not self.is_lab:
+            raise ValueError("composite and lab_every are for lab results; set lab_delay too")
+        if self.stuck_after is not None and (self.is_lab or not self.stuck_after):
+            raise ValueError("stuck_after must be longer than 0, and is for sensors; lab results have lab_every")
+        if self.rebirth and self.topic is not None and not self.is_sparkplug:
+            raise ValueError(f"rebirth is for Sparkplug tags, whose topic starts with {SPARKPLUG}")
+        if self.is_sparkplug:
+            structs.force_setattr(self, "on_change", True)
+
+    @property
+    def is_sparkplug(self) -> bool:
+        return self.topic is not None and self.topic.startswith(SPARKPLUG)
+
+    @property
+    def is_lab(self) -> bool:
+        return self.lab_delay is not None
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The values that count as readings. Models work in 32 bits, which larger numbers would overflow."""
+        low, high = self.sensor_range or (-math.inf, math.inf)
+        return max(low, -1e15), min(high, 1e15)
+
+
+class Format(Struct, frozen=True):
+    """[formats.NAME]: where a gateway's JSON keeps things. A key that is left out takes the usual names."""
+
+    records: Keys | None = None  # holds a list of records, and is no part of their fields' names
+    fields: Keys = ()  # holds an object of names and values, and is no part of those names
+    name: Keys | None = None
+    value: Keys | None = None
+    time: Keys | None = None
+    quality: Keys | None = None
+    good: tuple[Code, ...] | None = None  # every other quality is bad
+    error: Keys | None = None  # marks a failed record, or holds an object of failed names
+    labels: Keys = ()  # holds an object that tells series of one name apart
+
+
+class Prediction(Struct, frozen=True):
+    """[predictions.NAME]: a soft sensor or a forecast."""
+
+    target: str
+    inputs: tuple[str, ...]
+    horizon: Duration = Duration(0)
+    method: Literal["default", "classic"] = "default"
+
+    def __post_init__(self) -> None:
+        if not self.inputs:
+            raise ValueError("inputs is empty; list the tags that the prediction is made from")
+
+
+class Detector(Struct, frozen=True):
+    """[detectors.NAME]: an RBF network that watches a group of sensors."""
+
+    inputs: tuple[str, ...]
+    false_alarms_per_week: float = 1.0
+    labels: str | None = None
+    method: Literal["default", "classic"] = "default"
+
+    def __post_init__(self) -> None:
+        if not self.inputs:
+            raise ValueError("inputs must name at least one tag")
+        if not 0 < self.false_alarms_per_week <= 10_000:
+            raise ValueError("false_alarms_per_week must be above 0 and at most 10000")
+
+
+class Season(Struct, frozen=True, forbid_unknown_fields=True):
+    """Other bounds, from one day of the year to another. Both days count, and a season may span New Year."""
+
+    first: str = field(name="from")
+    last: str = field(name="to")
+    max: float | None = None
+    min: float | None = None
+
+    def __post_init__(self) -> None:
+        for day in self.first, self.last:
+            try:
+                date.fromisoformat(f"2000-{day}" if day[:2].isdigit() else day)
+            except ValueError:
+                raise ValueError(f'{day!r} is not a month and a day; write it like "05-31"') from None
+        if self.max is None and self.min is None:
+            raise ValueError("a season needs max, min or both")
+
+    def __contains__(self, day: str) -> bool:
+        last = "02-29" if self.last == "02-28" else self.last  # a leap day must not fall between two seasons
+        return self.first <= day <= last if self.first <= last else not last < day < self.first
+
+
+class Load(Struct, frozen=True):
+    """The limit is on value × flow × factor."""
+
+    factor: float
+    unit: str = "kg/d"
+
+    def __post_init__(self) -> None:
+        if not 0 < self.factor < math.inf:
+            raise ValueError("factor must be above 0; from mg/L and m3/h to kg/d it is 0.024")
+
+
+class Limit(Struct, frozen=True, omit_defaults=True):
+    """[limits.NAME]: a permit on a prediction or a tag."""
+
+    of: str
+    max: float | None = None
+    min: float | None = None
+    seasons: tuple[Season, ...] = ()
+
+    over: Literal["day", "week", "month"] | None = None
+    week_starts: Literal["monday", "sunday"] = "monday"
+    flow: str | None = None  # weights the mean, or makes the load
+    load: Load | None = None
+
+    warn_at: float = 0.25  # the chance from which a breach counts as likely
+    deadband: float | None = None
+    on_delay: Duration | None = None
+    off_delay: Duration | None = None
+
+    def __post_init__(self) -> None:
+        if self.max is None and self.min is None and not self.seasons:
+            raise ValueError("a limit needs max, min or both")
+        if self.load and not self.flow:
+            raise ValueError('a load needs a flow; add flow = "TAG"')
+        if self.flow and not (self.over or self.load):
+            raise ValueError('flow weights a mean or makes a load; add over = "day", or load = { factor = ... }')
+        if not 0 < self.warn_at <= 0.5:
+            raise ValueError("warn_at is a chance above 0 and at most 0.5, where the alarm starts")
+        self._check_bounds()
+
+    def bounds(self, day: date) -> tuple[float, float]:
+        """The lowest and highest value allowed on a local date."""
+        return self._bounds_in(next((season for season in self.seasons if f"{day:%m-%d}" in season), self))
+
+    def _bounds_in(self, season: "Season | Limit") -> tuple[float, float]:
+        lowest = next(bound for bound in (season.min, self.min, -math.inf) if bound is not None)
+        highest = next(bound for bound in (season.max, self.max, math.inf) if bound is not None)
+        return lowest, highest
+
+    def _check_bounds(self) -> None:
+        for lowest, highest in (self._bounds_in(self), *map(self._bounds_in, self.seasons)):
+            if not lowest < highest:
+                raise ValueError(f"min ({lowest:g}) must be below max ({highest:g})")
+            if not 0 <= 2 * (self.deadband or 0) < highest - lowest:
+                raise ValueError("deadband must be 0 or more, and less than half the way from min to max")
+        for season in self.seasons:
+            if sum(season.first in other for other in self.seasons) > 1:
+                raise ValueError(f"two seasons cover {season.first}; end one before the other starts")
+
+
+class Trigger(Struct, frozen=True, kw_only=True):
+    """Holds while the tag `when` is above or below a value (by default, while it is on), and for `settle` after."""
+
+    when: str
+    above: float | None = None
+    below: float | None = None
+    settle: Duration | None = None
+
+
+class Maintenance(Trigger, frozen=True):
+    """[maintenance.NAME]: sensors that are not used while the trigger holds."""
+
+    tags: tuple[str, ...] = ()  # none: every sensor that is not itself a trigger
+
+
+class Device(Struct, frozen=True):
+    """[device]: how the service keeps time and records."""
+
+    lateness: Duration | None = None
+    journal_mb: int = 500
+
+    def __post_init__(self) -> None:
+        if self.journal_mb < 1:
+            raise ValueError("journal_mb must be at least 1")
+
+
+class Broker(Struct, frozen=True):
+    """[broker]: how to reach MQTT."""
+
+    url: str = "mqtt://127.0.0.1:1883"
+    protocol: Literal["5", "3.1.1"] = "5"
+    username: str | None = None
+    password_file: str | None = None
+    password_env: str | None = None
+    ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+    allow_cleartext_password: bool = False
+    plain_topics: bool = False
+
+    def __post_init__(self) -> None:
+        if "@" in self.url:
+            raise ValueError("url must not hold a login; use username with password_file or password_env")
+        parts = urlsplit(self.url)
+        if parts.scheme not in _PORTS or not parts.hostname or parts.port == 0:
+            raise ValueError('url must look like "mqtt://host:1883", or "mqtts://host:8883" for TLS')
+        if (self.ca_file or self.cert_file or self.key_file) and not self.uses_tls:
+            raise ValueError("certificates need a url that starts with mqtts://")
+
+    @property
+    def uses_tls(self) -> bool:
+        return urlsplit(self.url).scheme == "mqtts"
+
+    @property
+    def address(self) -> tuple[str, int]:
+        parts = urlsplit(self.url)
+        return parts.hostname or "", parts.port or _PORTS[parts.scheme]
+
+
+class Updates(Struct, frozen=True):
+    """[updates]: who may replace the model."""
+
+    trusted_keys: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for number, line in enumerate(self.trusted_keys, 1):
+            if not PUBLIC_KEY.fullmatch(line):  # the line is not shown, in case it is the secret one
+                raise ValueError(f"trusted_keys: entry {number} is no public key; paste the whole line from KEY.pub")
+
+    @property
+    def keys(self) -> list[str]:
+        """Each in base64."""
+        return [line.split()[1] for line in self.trusted_keys]
