@@ -8,6 +8,7 @@ class Reading(Struct, gc=False):
     value: float  # in the tag's unit; NaN if the source marked it bad or sent no number
     time: int | None = None  # None: stamp it on arrival
     historical: bool = False  # for the record only: it never becomes the tag's current value
+    censored: int = 0  # 1 for `>x`, whose value is x; -1 for `<x`, whose value is `below_limit` × x
 
 
 class LabResult(Struct, frozen=True):

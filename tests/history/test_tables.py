@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from outfall.errors import OutfallError
-from outfall.values import parse_value
+from outfall.values import parse_number
 from outfall_training.tables import read_numbers, read_sheets, write_csv
 
 NAN = math.nan
@@ -40,17 +40,28 @@ def test_spellings_of_numbers(cells, expected):
 def test_limits_words_and_blanks():
     read = numbers("<0.05", "< 2", "0.1 U", "ND", "<LOD", ">2400", "Bad", "Bad", " ", None)
     np.testing.assert_array_equal(read.values, [0.05, 2, 0.1, NAN, NAN, 2400, NAN, NAN, NAN, NAN])
-    assert read.below.tolist() == [True] * 5 + [False] * 5
-    assert read.above.nonzero()[0].tolist() == [5]
+    assert read.censored.tolist() == [-1] * 5 + [1] + [0] * 4
     assert read.filled.tolist() == [True] * 8 + [False] * 2
     assert read.words[0] == "Bad"
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
-@given(st.from_regex(r" ?(<|>|<=|≤)? ?-?[0-9]{1,4}([.,][0-9]{1,2})?(e-?[0-9])?|true|Off|n/a", fullmatch=True))
-def test_a_cell_means_what_a_live_message_does(text):
-    read = numbers(text)
-    np.testing.assert_equal(read.values[0] * (0.5 if read.below[0] else 1), parse_value(text))
+CELL = st.from_regex(
+    r" ?(<|>|<=|≥)? ?[-+−]?[0-9]{0,4}([.,' ][0-9]{3}){0,2}([.,][0-9]{0,3})?([eE]-?[0-9])?( ?mg/L| U|-|x)? ?|ja|inf|ND",
+    fullmatch=True,
+)
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(st.lists(CELL, min_size=1, max_size=8), st.sampled_from(".,"))
+def test_the_fast_paths_read_a_cell_as_the_grammar_does(cells, mark):
+    read = numbers(*cells, f"1{mark}5", chosen=mark)
+    for cell, value, censored in zip(cells, read.values, read.censored, strict=False):
+        try:
+            number = parse_number(cell, mark)
+        except ValueError:
+            assert math.isnan(value), cell
+        else:
+            np.testing.assert_equal((value, censored), (number.value, number.censored), cell)
 
 
 @pytest.mark.parametrize("mark", ".,")

@@ -37,7 +37,7 @@ def _typed(site: Site, tag: str, text: str | None, sampled: str | None) -> Enter
     if text is None or sampled is None:
         raise OutfallError(f"give the value and when it was sampled: {tag} 42.5 --sampled 2026-03-02T08:30")
     try:
-        value = parse_value(text, site.tags[tag].below_limit)
+        value = parse_value(text, site.tags[tag].below_limit, site.tags[tag].unit)
     except ValueError:
         value = float("nan")
     if not isfinite(value) or value in site.tags[tag].missing:

@@ -12,7 +12,7 @@ from outfall.payloads.memo import Memo
 from outfall.payloads.presets import PRESETS, recognise
 from outfall.payloads.stamps import Stamper
 from outfall.site import Format
-from outfall.values import parse_value
+from outfall.values import parse_number
 
 _parse_json = msgspec.json.Decoder().decode
 _STRING_OR_NAN = re.compile(r'("(?:[^"\\]|\\.)*+"?)|[+-]?\b(?:nan|inf(?:inity)?)\b', re.IGNORECASE | re.DOTALL)
@@ -67,7 +67,7 @@ def _text(payload: bytes) -> str:
 
 def _bare(text: str) -> tuple[str, list[Frame]]:
     try:
-        parse_value(text)
+        parse_number(text)
     except ValueError as error:
         raise UndecodableError(str(error)) from None
     return "bare", [Frame({WHOLE: text})]

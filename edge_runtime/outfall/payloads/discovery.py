@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 MAX_FIELDS = 20_000
 
 _NOT_PLANT_DATA = ("outfall/", "outfall-replay/", "$")
+_ANY_TAG = Tag()
 _UNIT = re.compile(r"\[[^\[]*\]|\([^(]*\)")
 _WORD = re.compile(r"[^\W_]+")
 
@@ -40,7 +41,6 @@ class Survey:
     def __init__(self, zone: tzinfo = UTC) -> None:
         self._stamper = Stamper(zone)
         self._decoder = Decoder({}, self._stamper)
-        self._convert = Binding("", Tag()).convert
         self._fields: dict[tuple[str, str], Field] = {}
 
     def hear(self, topic: str, payload: bytes) -> None:
@@ -65,11 +65,12 @@ class Survey:
 
     def _note(self, topic: str, form: str, frames: list[Frame]) -> None:
         for frame in frames:
+            is_bad = frame.stamp.flag and frame.stamp.flag.fault
             for key, raw in frame.values.items() if frame.prefix is not None else ():
                 if not _is_bookkeeping(key) and (key or raw is not None):
                     with suppress(ValueError):
-                        value = self._convert(raw)
-                        self._count(topic, f"{frame.prefix}{key}", form, math.nan if frame.stamp.bad else value)
+                        value, _ = Binding("", _ANY_TAG).convert(raw)
+                        self._count(topic, f"{frame.prefix}{key}", form, math.nan if is_bad else value)
 
     def _count(self, topic: str, name: str, form: str, value: float) -> None:
         if known := self._fields.get((topic, name)):

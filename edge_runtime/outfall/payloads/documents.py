@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from outfall.payloads.frames import MAX_NAME, Frame, Stamp, UndecodableError, check_size, series_prefix
+from outfall.payloads.frames import MAX_NAME, Frame, Stamp, UndecodableError, check_size, series_prefix, worse
 from outfall.payloads.layout import Layout, work_out
 from outfall.payloads.memo import Memo
-from outfall.payloads.quality import error_fault
+from outfall.payloads.quality import check_error
 from outfall.payloads.stamps import Stamper
 from outfall.site import Format
 
@@ -82,11 +82,13 @@ class DocumentDecoder:
             plain = {key: raw for key, raw in node.items() if type(raw) not in _NESTED or not raw}
             self._children(node, layout, prefix, path, stamp, depth + 1, listed)
         for field, (key, check) in layout.field_checks:
-            if field in plain and (bad := check(node[key])):
+            if field in plain and (flag := check(node[key])):
                 plain = dict(plain) if plain is node else plain
-                self._frames.append(Frame({field: plain.pop(field)}, replace(stamp, bad=bad), prefix, path))
+                self._frames.append(
+                    Frame({field: plain.pop(field)}, replace(stamp, flag=worse(stamp.flag, flag)), prefix, path)
+                )
         self._frames.append(Frame(plain, stamp, None if layout.is_one_value else prefix, path))
-        if layout.value in plain or (stamp.bad and layout.checks):  # a failed record may have no value at all
+        if layout.value in plain or (stamp.flag and stamp.flag.fault and layout.checks):  # a failed one may lack it
             self._record(plain.get(layout.value or ""), prefix, None if listed else _name(node, layout), stamp)
 
     def _record(self, raw: object, prefix: str, name: str | None, stamp: Stamp) -> None:
@@ -117,18 +119,19 @@ class DocumentDecoder:
                 self._object(child, self._field_layouts[tuple(child)], start, way, stamp, depth)
             elif key in layout.failures:
                 self._enter(prefix, path, depth, len(child))
-                faults = ((name, error_fault("its error", code)) for name, code in child.items())
-                self._frames += (Frame({name: None}, replace(stamp, bad=bad), prefix) for name, bad in faults if bad)
+                faults = ((name, check_error("its error", code)) for name, code in child.items())
+                self._frames += (Frame({name: None}, replace(stamp, flag=f), prefix) for name, f in faults if f)
             else:
                 self._object(child, self._layouts[tuple(child)], start, way, stamp, depth)
 
     def _stamp(self, node: Node, layout: Layout, inherited: Stamp) -> Stamp:
-        bad = inherited.bad
+        flag = inherited.flag
         for key, check in layout.checks:
-            bad = bad or check(node[key])
+            if found := check(node[key]):
+                flag = worse(flag, found)
         if layout.time is not None and node[layout.time] is not None:
-            return self._stamper.stamp(node[layout.time], bad)
-        return inherited if bad is inherited.bad else replace(inherited, bad=bad)
+            return self._stamper.stamp(node[layout.time], flag)
+        return inherited if flag is inherited.flag else replace(inherited, flag=flag)
 
 
 def _name(node: Node, layout: Layout) -> str | None:

@@ -18,12 +18,23 @@ class UndecodableError(ValueError):
     """Says why a whole message is of no use."""
 
 
+class Flag(Struct, frozen=True, gc=False):
+    """What a quality mark says of values that are not plainly good: either of these."""
+
+    fault: str | None = None  # why they cannot be trusted
+    censored: int = 0
+
+
+def worse(first: Flag | None, second: Flag | None) -> Flag | None:
+    return first if second is None or (first and first.fault) else second
+
+
 class Stamp(Struct, frozen=True, gc=False):
     """What a message says about some of its values."""
 
     time: int | None = None
     time_fault: str | None = None  # why the time that was sent cannot be used
-    bad: str | None = None  # why the values cannot be trusted
+    flag: Flag | None = None
     historical: bool = False
 
 

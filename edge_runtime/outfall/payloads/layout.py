@@ -6,8 +6,8 @@ from functools import partial
 
 from msgspec import Struct
 
-from outfall.payloads.frames import check_size
-from outfall.payloads.quality import error_fault, quality_fault, status_fault
+from outfall.payloads.frames import Flag, check_size
+from outfall.payloads.quality import check_error, check_qualifier, check_quality, check_status
 from outfall.site import Format, Keys
 
 _RECORDS = ("values", "vals", "records", "data", "tags", "metrics", "readings", "measurements", "items", "sensors")
@@ -15,6 +15,7 @@ _NAME = ("name", "tag", "tagname", "tag_name", "id", "tagid", "tag_id", "nodeid"
 _VALUE = ("value", "val", "v")
 TIME_KEYS = ("sampled", "sourcetimestamp", "time", "timestamp", "ts", "datetime", "time_stamp", "servertimestamp")
 _QUALITY = ("quality", "qc", "qualitycode", "quality_code", "statuscode", "good", "valid")
+_QUALIFIER = ("qualifier", "flag")
 _ERROR = ("error", "errors", "err", "fault", "bad")
 # Among other measurements, `t` may be a temperature, `q` a flow and `status` a pump's. Beside a value they are not.
 _RECORD_TIME = (*TIME_KEYS, "t")
@@ -22,13 +23,13 @@ _RECORD_QUALITY = (*_QUALITY, "q", "status")
 _STATUS = ("status", "state", "q")
 
 _MARK_OF_FIELD = re.compile(r"(.+)[_. ](quality|qc|valid|status|error)|([a-z]+)_st(\d+)", re.IGNORECASE)
-_FIELD_FAULTS: dict[str, Callable[[str, object], str | None]] = {
-    "status": status_fault,
-    "error": error_fault,
-    "st": partial(quality_fault, good=((1, 5),)),  # Advantech's `ai_st2` is 0 while `ai2` is disabled
+_FIELD_FAULTS: dict[str, Callable[[str, object], Flag | None]] = {
+    "status": check_status,
+    "error": check_error,
+    "st": partial(check_quality, good=((1, 5),)),  # Advantech's `ai_st2` is 0 while `ai2` is disabled
 }
 
-Check = tuple[str, Callable[[object], str | None]]  # a key, and why its content marks values as bad, if it does
+Check = tuple[str, Callable[[object], Flag | None]]  # a key, and what its content says of the values
 
 
 class Layout(Struct, frozen=True):
@@ -60,8 +61,9 @@ def work_out(keys: tuple[str, ...], form: Format) -> Layout:
     failures = find(form.error, ("errors",))
     checks = [_quality(key, form) for key in find(form.quality, _RECORD_QUALITY if value else _QUALITY)]
     if form.quality is None:
-        checks += [(key, partial(status_fault, key)) for key in find(_STATUS) if key not in dict(checks)]
-    checks += [(key, partial(_own_error if key in failures else error_fault, key)) for key in find(form.error, _ERROR)]
+        checks += [(key, partial(check_status, key)) for key in find(_STATUS) if key not in dict(checks)]
+        checks += [(key, partial(check_qualifier, key)) for key in find(_QUALIFIER)]
+    checks += [(key, partial(_own_error if key in failures else check_error, key)) for key in find(form.error, _ERROR)]
     about_value = {name, value, time, *find(("unit", "units")), *(key for key, _ in checks)}
     return Layout(
         name=name,
@@ -77,14 +79,14 @@ def work_out(keys: tuple[str, ...], form: Format) -> Layout:
     )
 
 
-def _own_error(key: str, mark: object) -> str | None:
-    return None if isinstance(mark, dict) else error_fault(key, mark)
+def _own_error(key: str, mark: object) -> Flag | None:
+    return None if isinstance(mark, dict) else check_error(key, mark)
 
 
 def _quality(key: str, form: Format) -> Check:
     if form.good is None and key.lower() == "statuscode":
-        return key, lambda mark: quality_fault(key, mark) and quality_fault(key, mark, (0,))
-    return key, partial(quality_fault, key, good=form.good)
+        return key, lambda mark: None if mark in (0, "0") and mark is not False else check_quality(key, mark)
+    return key, partial(check_quality, key, good=form.good)
 
 
 def _field_checks(keys: tuple[str, ...], form: Format) -> list[tuple[str, Check]]:

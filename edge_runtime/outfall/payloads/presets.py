@@ -15,7 +15,7 @@ PRESETS = {
         name=("DataSetWriterId", "DataSetWriterName"),
         value=("Value", "Body"),
         quality=("Status", "StatusCode"),
-        good=(*OPC_UA_GOOD, "good"),
+        good=OPC_UA_GOOD,
     ),
     "advantech": Format(time="t", quality="q"),
     "chirpstack": Format(fields="object"),

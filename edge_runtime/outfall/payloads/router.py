@@ -110,7 +110,7 @@ class Router:
     def _read_frame(self, frame: Frame, wanted: dict[str, list[Binding]], retained: bool, out: list[Reading]) -> None:
         stamp = frame.stamp
         when = stamp.time
-        routine = not (stamp.bad or stamp.time_fault or stamp.historical or (retained and when is None))
+        routine = not (stamp.flag or stamp.time_fault or stamp.historical or (retained and when is None))
         for key, raw in frame.values.items():
             for binding in wanted.get(key, ()):
                 if routine and (type(raw) is float or type(raw) is int) and binding.above < raw < binding.below:
@@ -127,15 +127,12 @@ class Router:
             return None
         if stamp.time_fault:
             self._blame(binding, f"{stamp.time_fault}, so the time of arrival is used")
-        value = math.nan
-        if stamp.bad:
-            self._blame(binding, stamp.bad)
-        else:
-            try:
-                value = binding.convert(raw)
-            except ValueError as error:
-                self._blame(binding, str(error))
-        return Reading(binding.name, value, stamp.time, stamp.historical)
+        try:
+            value, censored = binding.convert(raw, stamp.flag)
+        except ValueError as error:
+            value, censored = math.nan, 0
+            self._blame(binding, str(error))
+        return Reading(binding.name, value, stamp.time, stamp.historical, censored)
 
     def _blame(self, binding: Binding, fault: str) -> None:
         self.faults[binding.name] = fault

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime, tzinfo
 
-from outfall.payloads.frames import Stamp, quote
+from outfall.payloads.frames import Flag, Stamp, quote
 from outfall.times import SECOND, from_datetime
 
 Clock = Callable[[], float]  # seconds since the Unix epoch
@@ -23,23 +23,23 @@ class Stamper:
         self._last: tuple[object, Stamp] = object(), Stamp()
         self._earliest = -_LATEST if replay else _EARLIEST
 
-    def stamp(self, raw: object, bad: str | None = None) -> Stamp:
+    def stamp(self, raw: object, flag: Flag | None = None) -> Stamp:
         last_raw, stamp = self._last
-        if raw != last_raw or bad != stamp.bad:  # the records of one message mostly share a time
-            stamp = self._stamp(raw, bad)
+        if raw != last_raw or flag != stamp.flag:  # the records of one message mostly share a time
+            stamp = self._stamp(raw, flag)
             self._last = raw, stamp
         return stamp
 
-    def _stamp(self, raw: object, bad: str | None) -> Stamp:
+    def _stamp(self, raw: object, flag: Flag | None) -> Stamp:
         try:
             moment = self._parse(raw.strip()) if isinstance(raw, str) else _from_count(raw)
         except (ValueError, OverflowError):
             moment = _LATEST
         if moment >= _LATEST:
-            return Stamp(None, f"{quote(raw)} is not an ISO 8601 or Unix time", bad)
+            return Stamp(None, f"{quote(raw)} is not an ISO 8601 or Unix time", flag)
         if moment < self._earliest:
-            return Stamp(None, f"the time {quote(raw)} is from a clock that was never set", bad)
-        return Stamp(moment, None, bad)
+            return Stamp(None, f"the time {quote(raw)} is from a clock that was never set", flag)
+        return Stamp(moment, None, flag)
 
     def _parse(self, text: str) -> int:
         if count := _COUNT.fullmatch(text):

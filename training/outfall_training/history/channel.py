@@ -8,7 +8,9 @@ import polars as pl
 from outfall.engine.blocks import Bools, Floats, Ints
 from outfall.errors import OutfallError
 from outfall.site import Tag
-from outfall_training.history.quality import Quality, Verdict
+from outfall.units import unit_key
+from outfall.values import ABOVE, BELOW, Quality
+from outfall_training.history.quality import QualityColumn
 from outfall_training.history.record import Kind
 from outfall_training.history.timeline import NEVER, Timeline
 from outfall_training.tables import Numbers, Sheet, fold
@@ -23,7 +25,7 @@ class Channel:
     timeline: Timeline
     column: int
     rows: pl.Series | None = None  # None: all
-    qualities: list[Quality] = field(default_factory=list)
+    qualities: list[QualityColumn] = field(default_factory=list)
     unit_column: int | None = None
     limit_column: int | None = None
 
@@ -44,19 +46,19 @@ class Channel:
         verdicts = np.zeros(len(times), np.int8)
         for quality in self.qualities:
             verdicts = np.maximum(verdicts, quality.verdicts if self.rows is None else quality.verdicts[self.rows])
-        values, below = numbers.values, numbers.below | (verdicts == Verdict.BELOW.value)
+        values, below = numbers.values, (numbers.censored == BELOW) | (verdicts == Quality.BELOW_LIMIT.value)
         if self.limit_column is not None:
             values = np.where(below & ~(values > 0), self._numbers(self.limit_column).values, values)
         if blank is not None:
             values[~numbers.filled] = blank
         tests = {
             Kind.OTHER_UNIT: self._in_other_unit(tag.unit, numbers.filled),
-            Kind.BAD_QUALITY: verdicts == Verdict.BAD.value,
+            Kind.BAD_QUALITY: verdicts == Quality.BAD.value,
             Kind.MISSING_CODE: np.isin(values, tag.missing),
             Kind.NOT_DETECTED: below & np.isnan(values),
             Kind.WORD: np.isnan(values),
             Kind.BELOW: below,
-            Kind.ABOVE: numbers.above | (verdicts == Verdict.ABOVE.value),
+            Kind.ABOVE: (numbers.censored == ABOVE) | (verdicts == Quality.ABOVE_RANGE.value),
         }
         kinds = np.zeros(len(times), np.int8)
         for kind, holds in reversed(tests.items()):
@@ -66,7 +68,7 @@ class Channel:
         kept = (numbers.filled | below | (blank is not None)) & (times != NEVER)
         times, values, kinds = times[kept], values[kept], kinds[kept]
         order = slice(None) if (times[1:] >= times[:-1]).all() else np.argsort(times, kind="stable")
-        return Readings(self, times[order], values[order], kinds[order], numbers.words)
+        return Readings(self, times[order], values[order], kinds[order], numbers.words, numbers.unit or self.unit)
 
     def _numbers(self, column: int) -> Numbers:
         return self.sheet.numbers(column, self.timeline.conventions.decimal, self.rows)
@@ -76,12 +78,12 @@ class Channel:
             return np.zeros_like(filled)
         cells = self.sheet.columns[self.unit_column]
         cells = cells if self.rows is None else cells.gather(self.rows)
-        units = {text: fold(text) for text in cells.filter(filled).drop_nulls().unique().sort() if fold(text)}
+        units = {text: unit_key(text) for text in cells.filter(filled).drop_nulls().unique().sort() if fold(text)}
         if len(set(units.values())) <= 1:
             return np.zeros_like(filled)
-        if fold(wanted) not in units.values():
+        if unit_key(wanted) not in units.values():
             raise OutfallError(f"{self} comes in {' and '.join(units)}; set the tag's unit to the one to use")
-        others = [text for text, unit in units.items() if unit != fold(wanted)]
+        others = [text for text, unit in units.items() if unit != unit_key(wanted)]
         return cells.is_in(others).fill_null(False).to_numpy()
 
 
@@ -92,3 +94,4 @@ class Readings:
     values: Floats
     kinds: Ints
     words: list[str]
+    unit: str

@@ -9,7 +9,7 @@ import numpy as np
 from outfall.errors import OutfallError
 from outfall.site import Tag
 from outfall.times import DAY
-from outfall.values import WORDS
+from outfall.values import NO_VALUE, parse_truth
 from outfall_training.history import roles
 from outfall_training.history.channel import Channel
 from outfall_training.history.record import Episode, Kind
@@ -19,7 +19,7 @@ from outfall_training.tables.header import DATE
 
 VERDICT_SUFFIX = " verdict"  # after a detector's name, in the heading
 
-_VERDICTS = WORDS | dict.fromkeys(("", "1", "y", "real"), 1.0) | dict.fromkeys(("0", "n", "false alarm"), 0.0)
+_VERDICTS = {"": True, "1": True, "real": True, "0": False, "false alarm": False}
 
 
 @dataclass
@@ -58,7 +58,7 @@ class EventList:
 def read_labels(channel: Channel) -> list[Episode]:
     """Each run of rows that are not 0, false or blank."""
     readings = channel.read(Tag(), blank=0)
-    words = [word for word in readings.words if WORDS.get(word.strip().lower()) is None]
+    words = [word for word in readings.words if not NO_VALUE.fullmatch(word.strip().lower())]
     if words and (readings.kinds == Kind.WORD).any():
         raise OutfallError(f"the labels {channel} hold {words[0]!r}; write 1 or true in an event, and else 0 or false")
     edges = np.flatnonzero(np.diff(np.nan_to_num(readings.values) != 0, prepend=False, append=False)).reshape(-1, 2)
@@ -78,6 +78,6 @@ def read_verdicts(channel: Channel) -> Iterator[Episode]:
 
 
 def _is_real(text: str, where: str) -> bool:
-    if (verdict := _VERDICTS.get(text.lower())) not in (0, 1):
+    if (verdict := _VERDICTS.get(text.lower(), parse_truth(text))) is None:
         raise OutfallError(f"{where}: {text!r} does not say whether the event was real; write true or false")
-    return bool(verdict)
+    return verdict

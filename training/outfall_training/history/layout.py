@@ -11,7 +11,7 @@ import polars as pl
 from outfall.errors import OutfallError
 from outfall_training.history import roles
 from outfall_training.history.channel import Channel
-from outfall_training.history.quality import Quality
+from outfall_training.history.quality import QualityColumn
 from outfall_training.history.timeline import Timeline
 from outfall_training.tables import Heading, Sheet, fold
 from outfall_training.tables.header import NUMBER, tidy_cell
@@ -128,10 +128,12 @@ def _long(
 ) -> Iterator[Channel]:
     sheet = timeline.sheet
     flags = roles.having(sheet, roles.QUALITY, free)
-    qualities = [Quality(sheet, timeline.conventions, column) for column in flags]
+    qualities = [QualityColumn(sheet, timeline.conventions, column) for column in flags]
     if opc := [quality for quality in qualities if quality.is_opc]:
         qualities = opc[:1]
-    qualities += [Quality(sheet, timeline.conventions, c, True) for c in roles.having(sheet, roles.SAMPLE_TYPE, free)]
+    qualities += [
+        QualityColumn(sheet, timeline.conventions, c, True) for c in roles.having(sheet, roles.SAMPLE_TYPE, free)
+    ]
     unit, limit = (next(iter(roles.having(sheet, role, free)), None) for role in (roles.UNIT, roles.LIMIT))
     for (name, *where), rows in _groups(sheet, [names[0], *points]):
         where = list(filter(None, where))
@@ -179,7 +181,7 @@ def _owners(timelines: list[Timeline], columns: list[int], numeric: list[int]) -
     return {c: best[min(max(bisect(places, c) - (not is_mirrored), 0), len(best) - 1)] for c in columns}
 
 
-def _qualities(timeline: Timeline, columns: list[int]) -> dict[int, list[Quality]]:
+def _qualities(timeline: Timeline, columns: list[int]) -> dict[int, list[QualityColumn]]:
     """`NH4 quality` is about NH4. A bare `Quality` is about its neighbour if there are several, and else about all."""
     sheet, found = timeline.sheet, defaultdict(list)
     by_name = {roles.bare(re.sub(r"(?i)\Wvalue ?y?\W?$|_value$", "", sheet.headings[c].name)): c for c in columns}
@@ -198,7 +200,7 @@ def _qualities(timeline: Timeline, columns: list[int]) -> dict[int, list[Quality
             cuts = ((roles.bare(text[: cut.start()]), roles.bare(text[cut.start() :])) for cut in _CUT.finditer(text))
             pairs = [pair for a, b in cuts for pair in ((a, b), (b, a))]
             about = [by_name[name] for name, rest in pairs if name in by_name and _is_suffix(rest)][:1]
-        quality = Quality(sheet, timeline.conventions, column, may_be_data)
+        quality = QualityColumn(sheet, timeline.conventions, column, may_be_data)
         for other in about:
             found[other].append(quality)
     return found

@@ -4,43 +4,23 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import IntEnum
 from functools import cached_property
 
 import polars as pl
 
 from outfall.engine.blocks import Ints
 from outfall.errors import OutfallError
+from outfall.values import OPC_UA_UNCERTAIN, Quality, is_high_limited, parse_quality, parse_truth
 from outfall_training.history.conventions import Conventions
 from outfall_training.history.roles import bare
 from outfall_training.tables import Sheet, fold
 
-
-class Verdict(IntEnum):
-    """Where several columns speak, the highest counts."""
-
-    GOOD = 0
-    ABOVE = 1
-    BELOW = 2
-    BAD = 3
-
-
-_WORDS = {
-    Verdict.BELOW: re.compile(r"<.*|≤|u|uj|nd|bdl|notdetected|non-?detect|below.*"),
-    Verdict.ABOVE: re.compile(r">.*|≥"),
-    Verdict.GOOD: re.compile(r"good.*|ok|gut|valid(ated)?|normal|approved|pass(ed)?|noerror|[=aj-]|none|n/a"),
-    Verdict.BAD: re.compile(
-        r".*(bad|uncertain|invalid|fail|fault|err|timeout|suspect|questionable|doubtful|reject|calib|maint|stale"
-        r"|offline|notconnected|outofs|nodata|missing|void|cancel|blank|spike|schlecht|ungültig|störung|fehler).*|r|nok|notok"
-    ),
-}
-_TRUTHS = {"true": 1, "yes": 1, "y": 1, "false": 0, "no": 0, "n": 0}
+_NO_REMARK = ("", "-", "none", "n/a")
 _OPC_GOOD = (192, 216)  # with or without a local override; the last two bits say whether a limit is reached
-_UA_UNCERTAIN = 0x4000_0000
 
 
 @dataclass
-class Quality:
+class QualityColumn:
     sheet: Sheet
     conventions: Conventions
     column: int
@@ -63,12 +43,17 @@ class Quality:
         )
         if chosen := {fold(str(code)) for code in self.conventions.good_quality} & set(map(fold, counts)):
             others = (
-                cell for cell in counts if cell.strip() and verdicts.get(cell) not in (Verdict.BELOW, Verdict.ABOVE)
+                cell
+                for cell in counts
+                if cell.strip() and verdicts.get(cell) not in (Quality.BELOW_LIMIT, Quality.ABOVE_RANGE)
             )
-            verdicts |= {cell: Verdict.GOOD if fold(cell) in chosen else Verdict.BAD for cell in others}
+            verdicts |= {cell: Quality.GOOD if fold(cell) in chosen else Quality.BAD for cell in others}
         elif codes:
             is_good = self._good_codes(codes, counts)
-            verdicts |= {cell: Verdict.GOOD if is_good(code) else Verdict.BAD for cell, code in codes.items()}
+            verdicts |= {cell: Quality.GOOD if is_good(code) else Quality.BAD for cell, code in codes.items()}
+            if self.is_opc or not self.may_be_data:
+                pegged = (cell for cell, code in codes.items() if is_good(code) and is_high_limited(code))
+                verdicts |= dict.fromkeys(pegged, Quality.ABOVE_RANGE)
         if unknown := [cell for cell in counts if cell.strip() and cell not in verdicts and not self.may_be_data]:
             self._note(f"kept values marked {', '.join(map(repr, unknown[:3]))}; to drop them, set good_quality")
         marks = {cell: int(verdict) for cell, verdict in verdicts.items()}
@@ -78,17 +63,17 @@ class Quality:
     def _heading(self) -> str:
         return bare(self.sheet.headings[self.column].text)
 
-    def _judge_words(self, cells: list[str], usual: str) -> dict[str, Verdict]:
-        known = {cell: next((v for v, words in _WORDS.items() if words.fullmatch(fold(cell))), None) for cell in cells}
+    def _judge_words(self, cells: list[str], usual: str) -> dict[str, Quality]:
+        known = {cell: Quality.GOOD if fold(cell) in _NO_REMARK else parse_quality(cell) for cell in cells}
         # Unlike a lab's flags, a status that is usually blank or good has nothing else to say but faults.
         is_status = re.search("quality|status", self._heading) and not self.may_be_data
         says_good = any(fold(cell).startswith("good") for cell in cells) or (is_status and known.get(usual, 0) == 0)
-        return {cell: Verdict.BAD if v is None else v for cell, v in known.items() if v is not None or says_good}
+        return {cell: Quality.BAD if v is None else v for cell, v in known.items() if v is not None or says_good}
 
     def _good_codes(self, codes: dict[str, int], counts: dict[str, int]) -> Callable[[int], bool]:
         found = set(codes.values())
-        if max(found) >= _UA_UNCERTAIN or min(found) < -_UA_UNCERTAIN:
-            return lambda code: 0 <= code < _UA_UNCERTAIN
+        if max(found) >= OPC_UA_UNCERTAIN or min(found) < -OPC_UA_UNCERTAIN:
+            return lambda code: 0 <= code < OPC_UA_UNCERTAIN
         if any(code & 0xFC in _OPC_GOOD for code in found) or (self.is_opc and len(found) > 1):
             return lambda code: code & 0xC0 == 0xC0
         if re.search("valid|good", self._heading):  # WinCC also has 2, for a substitute value
@@ -118,4 +103,4 @@ class Quality:
 def _code(word: str) -> int | None:
     if match := re.fullmatch(r"(-?[0-9]{1,12})(?:[.,]0+)?|(0x[0-9a-f]{1,8})", word):
         return int(match[1]) if match[1] else int(match[2], 16)
-    return _TRUTHS.get(word)
+    return parse_truth(word)

@@ -11,6 +11,8 @@ from outfall.engine.grid import step_of
 from outfall.errors import OutfallError, suggest
 from outfall.site import Site, Tag
 from outfall.times import DAY
+from outfall.units import unit_key
+from outfall.values import ABOVE, BELOW
 from outfall_training.history.catalogue import Source, explain_absence, find_column, open_sources
 from outfall_training.history.channel import Channel, Readings
 from outfall_training.history.conventions import Conventions
@@ -70,17 +72,19 @@ class _Reader:
     def combine(self, name: str, parts: list[Readings]) -> tuple[Series, Tally]:
         tag = self.site.tags[name]
         times, values, kinds = merge(parts, tag.is_lab)
+        censored = np.int8(BELOW) * (kinds == Kind.BELOW) + np.int8(ABOVE) * (kinds == Kind.ABOVE)
         low, high = tag.bounds
         kinds[(kinds < Kind.OUT_OF_RANGE) & ((values < low) | (values > high))] = Kind.OUT_OF_RANGE
         if self.until is not None:
             kinds[times > self.until] = Kind.TOO_LATE
-        units = {fold(unit): unit for unit in (tag.unit, *(part.channel.unit for part in parts)) if unit}
+        units = {unit_key(unit): unit for unit in (tag.unit, *(part.unit for part in parts)) if unit}
         if len(units) > 1 and not (kinds == Kind.OTHER_UNIT).any():
             shown = " and ".join(units.values())
             self.notes.append(Note(f"{name} is given in {shown}; units are not converted", warning=True))
         kept, counts = kinds < Kind.OTHER_UNIT, np.bincount(kinds, minlength=len(Kind)).tolist()
         words = list(dict.fromkeys(word for part in parts for word in part.words))
-        return Series(times[kept], values[kept]), Tally([str(part.channel) for part in parts], counts, words)
+        series = Series(times[kept], values[kept], censored[kept] if censored[kept].any() else None)
+        return series, Tally([str(part.channel) for part in parts], counts, words)
 
     def _listed_events(self) -> list[tuple[str, Episode]]:
         """Each with its detector's name, or with none if it is about them all."""

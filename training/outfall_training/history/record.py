@@ -16,6 +16,7 @@ _NOTABLE = 0.05  # of a tag's cells
 class Series(Struct, frozen=True):
     times: Ints  # sorted
     values: Floats  # NaN where the source says bad or missing
+    censored: Ints | None = None  # for each value, as a reading's; None if no value is censored
 
 
 class Episode(Struct, frozen=True, order=True):

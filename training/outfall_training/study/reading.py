@@ -11,6 +11,8 @@ from msgspec.structs import replace
 
 from outfall.engine.blocks import Floats, Ints
 from outfall.errors import OutfallError, suggest
+from outfall.units import same_unit
+from outfall.values import BELOW
 from outfall_training.report.parts import Note
 from outfall_training.study.trials import Column, Trials, find_column, require_column
 from outfall_training.tables import Sheet, counted, fold, read_sheets
@@ -58,18 +60,18 @@ class Cells:
     def is_numeric(self, place: int) -> bool:
         """Whether most of its cells are numbers. Neither `yes` nor `2-propanol` is one."""
         numbers, cells = self.sheet.numbers(place, self._decimal), self.text(place)
-        readable = (np.isfinite(numbers.values) | numbers.below)[self.rows]
+        readable = (np.isfinite(numbers.values) | (numbers.censored == BELOW))[self.rows]
         with_digits = np.array([any(map(str.isdigit, cell)) for cell in cells], bool)
         return 2 * int((readable & with_digits).sum()) > sum(fold(cell) not in _NO_VALUE for cell in cells)
 
     def numbers(self, place: int) -> Floats:
         numbers, column = self.sheet.numbers(place, self._decimal), self.columns[place]
-        values = np.where(numbers.below, numbers.values / 2, numbers.values)[self.rows]
+        values = np.where(numbers.censored == BELOW, numbers.values / 2, numbers.values)[self.rows]
         if (np.abs(values) > _LARGEST).any():
             raise OutfallError(f"{self.sheet}: {column.name} has a value beyond {_LARGEST:g}; mend it, or its unit")
         if words := [word.strip()[:30] for word in numbers.words if fold(word) not in _NO_VALUE]:
             self.notes.append(Note(f"{column.name}: took {', '.join(map(repr, words))} as missing", warning=True))
-        if below := int(np.count_nonzero(numbers.below)):
+        if below := int(np.count_nonzero(numbers.censored == BELOW)):
             self.notes.append(Note(f"{column.name}: took {counted(below, 'value')} under a limit as half of it"))
         return values
 
@@ -121,7 +123,7 @@ def read_settings(source: Source, inputs: Sequence[Column]) -> tuple[Floats, Cel
     for column in inputs:
         if (place := find_column(column.label, cells.columns)) is None:
             place = require_column(column.name, cells.columns, str(cells.sheet))
-        if column.unit and (unit := cells.columns[place].unit) and fold(unit) != fold(column.unit):
+        if column.unit and (unit := cells.columns[place].unit) and not same_unit(unit, column.unit):
             raise OutfallError(f"{cells.sheet}: {column.name} is in {unit}, but the study has it in {column.unit}")
         settings.append(cells.values(place, column))
     if not len(cells.rows):

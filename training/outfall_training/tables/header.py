@@ -7,7 +7,8 @@ from itertools import groupby
 
 from msgspec import Struct
 
-from outfall_training.tables.units import is_unit, split_unit
+from outfall.units import is_unit
+from outfall_training.tables.units import split_unit
 
 Rows = list[list[str]]
 

@@ -1,18 +1,10 @@
-"""Telling a unit of measurement from a name."""
+"""The unit in a heading."""
 
 import re
-import unicodedata
 
-_SYMBOL = (
-    r"(?:[numμckMh]?(?:g|l|m|s|v|a|w|wh|pa|bar|mol|eq|hz|mhos?)|nm3|t|d|h|hr|min|sec|day|dag|ft|gal|lbs?|psig?|rpm"
-    r"|ntu|fnu|ftu|fau|pp[mbt]|psu|mgd|gpm|cfs|s?cfm|mld|su|s\.u\.|cfu|mpn|kbe|(?:°|º|deg\.? ?)[cf]|%(?: ?sat)?)[23]?"
-)
-_UNIT = re.compile(rf"{_SYMBOL}(?:[ -]?(?:n|p|o2))?(?: ?/ ?(?:100 ?)?{_SYMBOL})*(?: (?:as )?\(?\w{{1,5}}\)?)?|-", re.I)
+from outfall.units import is_unit
+
 _LAST_PART = re.compile(r"(.*?\S)(?: ?\((.+)\)| ?\[(.+)\]|(?:,| in|) ([^ ]*[/°%][^ ]*|NTU|FNU|MGD|mV|ppm))")
-
-
-def is_unit(text: str) -> bool:
-    return len(text) <= 30 and bool(_UNIT.fullmatch(unicodedata.normalize("NFKC", text)))
 
 
 def split_unit(heading: str) -> tuple[str, str]:

@@ -5,7 +5,7 @@ from collections.abc import Container, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from outfall.payloads.frames import MAX_NAME, Frame, Stamp, check_size
+from outfall.payloads.frames import MAX_NAME, Flag, Frame, Stamp, check_size, worse
 from outfall.payloads.sparkplug.wire import Message, Metric, Template, quality_of, text, value_of, with_sign
 from outfall.payloads.stamps import Stamper
 
@@ -31,7 +31,7 @@ class MetricReader:
         self._count = 0
 
     def read(
-        self, metrics: Sequence[bytes], time: int, prefix: str = "", bad: str | None = None, depth: int = 1
+        self, metrics: Sequence[bytes], time: int, prefix: str = "", flag: Flag | None = None, depth: int = 1
     ) -> None:
         self._count += len(metrics)
         check_size(self._count, depth)
@@ -43,10 +43,10 @@ class MetricReader:
             current = self._is_birth and not metric.is_historical
             when = max(metric.timestamp, time) if current else metric.timestamp or time
             if not metric.HasField("template_value"):
-                self._add(name, metric, when, bad or quality_of(metric))
+                self._add(name, metric, when, worse(flag, quality_of(metric)))
             elif not (template := Template.FromString(metric.template_value)).is_definition:
                 first = len(self.frames)
-                self.read(template.metrics, when, f"{name}/", bad or quality_of(metric), depth + 1)
+                self.read(template.metrics, when, f"{name}/", worse(flag, quality_of(metric)), depth + 1)
                 for frame in self.frames[first:] if metric.is_historical else ():
                     frame.stamp = replace(frame.stamp, historical=True)
 
@@ -64,12 +64,12 @@ class MetricReader:
         source.datatypes[name] = metric.datatype or source.datatypes.get(name, 0)
         return name
 
-    def _add(self, name: str, metric: Message, time: int, bad: str | None) -> None:
+    def _add(self, name: str, metric: Message, time: int, flag: Flag | None) -> None:
         raw = None if metric.is_null else value_of(metric)
         if type(raw) is int:
             datatype = self._source.datatypes[name]
             if not datatype and raw > _LARGEST_OF_ANY_TYPE:
-                bad = bad or "the sign of this integer is unknown until a birth gives its datatype"
+                flag = worse(flag, Flag("the sign of this integer is unknown until a birth gives its datatype"))
             raw = with_sign(raw, datatype)
-        stamp = self._stamper.stamp(time, bad) if time else Stamp(bad=bad)
+        stamp = self._stamper.stamp(time, flag) if time else Stamp(flag=flag)
         self.frames.append(Frame({name: raw}, replace(stamp, historical=True) if metric.is_historical else stamp))

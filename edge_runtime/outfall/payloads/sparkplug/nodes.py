@@ -6,7 +6,7 @@ from collections.abc import Container
 from google.protobuf.message import DecodeError
 from msgspec import Struct
 
-from outfall.payloads.frames import Frame, Stamp, UndecodableError, check_size
+from outfall.payloads.frames import Flag, Frame, Stamp, UndecodableError, check_size
 from outfall.payloads.sparkplug.metrics import MetricReader, Source
 from outfall.payloads.sparkplug.wire import Message, Metric, parse_payload, value_of
 from outfall.payloads.stamps import Stamper
@@ -52,7 +52,7 @@ class Nodes:
         if kind.endswith("DATA"):
             return Heard(fault=fault)
         # Whatever this birth or death said, the old aliases and values no longer hold.
-        return Heard(_bury(node, _reach(node, kind, origin), Stamp(bad=fault)), fault)
+        return Heard(_bury(node, _reach(node, kind, origin), Stamp(flag=Flag(fault))), fault)
 
     def _node(self, identity: NodeId, origin: str) -> Node:
         """Past the limit, what is new is read but not remembered."""
@@ -73,7 +73,7 @@ class Nodes:
         numbered = payload.HasField("seq") and kind != "NDEATH"
         fault = _follow_sequence(node, payload.seq % 256) if numbered else None
         if kind.endswith("DEATH"):
-            stamp = Stamp(bad=f"its Sparkplug {'node' if kind == 'NDEATH' else 'device'} is offline")
+            stamp = Stamp(flag=Flag(f"its Sparkplug {'node' if kind == 'NDEATH' else 'device'} is offline"))
             return Heard(_bury(node, _reach(node, kind, origin), stamp), fault)
         if kind.endswith("BIRTH"):
             return Heard(self._birth(node, kind, origin, payload), fault)

@@ -5,8 +5,9 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-from outfall.payloads.frames import MAX_MESSAGE_BYTES, UndecodableError, check_size
-from outfall.payloads.quality import OPC_DA_GOOD, quality_fault
+from outfall.payloads.frames import MAX_MESSAGE_BYTES, Flag, UndecodableError, check_size
+from outfall.payloads.quality import check_quality
+from outfall.values import OPC_DA_GOOD
 
 Message = Any
 
@@ -75,13 +76,12 @@ def with_sign(number: int, datatype: int) -> int:
     return number % (1 << 32) if datatype == _UINT32 else number
 
 
-def quality_of(metric: Message) -> str | None:
-    """Why the metric is bad, if it is."""
+def quality_of(metric: Message) -> Flag | None:
     if metric.properties:
         properties = PropertySet.FromString(metric.properties)
         for key, value in zip(properties.keys, properties.values, strict=False):
             if key.lower() == b"quality":
-                return quality_fault("Quality", value_of(PropertyValue.FromString(value)), (OPC_DA_GOOD, "good"))
+                return check_quality("Quality", value_of(PropertyValue.FromString(value)), (OPC_DA_GOOD, "good"))
     return None
 
 
