@@ -77,7 +77,7 @@ def load_command(name: str) -> tuple[ModuleType, argparse.ArgumentParser]:
     if name in DEVICE_COMMANDS:
         command = import_module(f"outfall.cli.{name}")
     else:
-        command = import_workstation(f"commands.{name}", f"`outfall {name}`")
+        command = import_workstation(f"cli.{name}", f"`outfall {name}`")
     parser = argparse.ArgumentParser(prog=f"outfall {name}", description=f"{summaries[name]}.")
     command.add_arguments(parser)
     return command, parser
