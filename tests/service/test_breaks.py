@@ -229,4 +229,4 @@ def test_a_damaged_file_on_a_read_only_disk_is_reported_and_stops_nothing(tmp_pa
     database = Ledger(StateFolder(tmp_path), 0).database
     assert not database.is_sound()
     assert database.failure == "alerts.db is damaged, and cannot be set aside"
-    assert [path.name for path in tmp_path.iterdir()] == ["alerts.db"]
+    assert [path.name for path in tmp_path.glob("alerts*")] == ["alerts.db"]

@@ -1,5 +1,6 @@
 """A SQLite file that a damaged or full disk cannot take the service down with."""
 
+import logging
 import sqlite3
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,10 +11,11 @@ from outfall.device.folder import StateFolder
 from outfall.errors import OutfallError
 from outfall.files import write_atomically
 
+log = logging.getLogger("outfall")
+
 VERSION = 1
 Statement = tuple[str, Iterable[Sequence[Any]]]  # SQL, and the rows to run it for
 _RETRY_S = 1  # what a failed write leaves over grows, and must not be tried again with every message
-_DAMAGE = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR
 
 
 class Database:
@@ -70,10 +72,11 @@ class Database:
         self._connection = None
 
     def _failed(self, error: Exception) -> None:
-        if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE and self.path.exists():
+        if _is_corruption(error) and self.path.exists():
             self.set_aside(error)
-        else:
-            self.failure = f"{self.path.name}: {getattr(error, 'strerror', error)}"
+        elif (failure := f"{self.path.name}: {getattr(error, 'strerror', error)}") != self.failure:
+            log.error("Cannot use %s", failure)
+            self.failure = failure
 
     def _connect(self) -> sqlite3.Connection:
         if self._connection is None:
@@ -97,8 +100,10 @@ class Database:
             if (version := connection.execute("PRAGMA user_version").fetchone()[0]) > VERSION:
                 raise OutfallError(f"{self.path} has format version {version}, from a newer Outfall; upgrade again")
             connection.execute("PRAGMA cache_size = -256")
+            # Deleting the rollback journal is what commits, and only EXTRA waits until that has reached the disk.
+            connection.execute(f"PRAGMA synchronous = {'EXTRA' if self._durable else 'NORMAL'}")
             if not self._durable:
-                connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
+                connection.execute("PRAGMA journal_mode = WAL")
             elif (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
                 damage = sqlite3.DatabaseError(verdict)
                 damage.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
@@ -107,3 +112,9 @@ class Database:
             connection.close()
             raise
         return connection
+
+
+def _is_corruption(error: Exception) -> bool:
+    """One kind of damage to the header has no code of its own: it shares SQLITE_ERROR with every mistake in SQL."""
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or str(error) == "unsupported file format"

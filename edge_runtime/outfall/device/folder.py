@@ -1,12 +1,14 @@
 """The state folder: who may use it, and what becomes of its damaged files."""
 
-import fcntl
 import logging
-import os
 from itertools import count
 from pathlib import Path
+from threading import ThreadError
+
+from fasteners import InterProcessLock
 
 from outfall.errors import OutfallError
+from outfall.files import make_folder
 
 log = logging.getLogger("outfall")
 _REHEARSAL = "rehearsal"
@@ -16,12 +18,13 @@ class StateFolder:
     def __init__(self, path: Path, *, replay: bool = False) -> None:
         self.path = path
         self.damaged: list[str] = []  # set aside, and not yet reported
-        path.mkdir(parents=True, exist_ok=True, mode=0o750)
-        self._lock = os.open(path, os.O_RDONLY)  # the folder itself, which a read-only disk still allows
+        make_folder(path, 0o750)
+        self._lock = InterProcessLock(path / "lock")
         try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise OutfallError(f"another service is using {path}; stop it, or choose another --state") from None
+            if not self._lock.acquire(blocking=False):
+                raise OutfallError(f"another service is using {path}; stop it, or choose another --state")
+        except (OSError, ThreadError) as error:  # a read-only or full disk, or one with no locks, must not stop alerts
+            log.warning("Cannot lock %s (%s), so a second service would not be kept out", path, error)
         is_rehearsal = (path / _REHEARSAL).exists()
         if replay and not is_rehearsal and any(path.glob("*.db")):
             raise OutfallError(f"{path} is a live state folder; give a replay a --state of its own")
@@ -44,4 +47,5 @@ class StateFolder:
         self.damaged.append(str(aside.relative_to(self.path)))
 
     def close(self) -> None:
-        os.close(self._lock)
+        if self._lock.acquired:
+            self._lock.release()
