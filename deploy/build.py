@@ -43,6 +43,7 @@ FILES = {
     "debian/pyvenv.cfg": "opt/outfall/pyvenv.cfg",
     "debian/outfall.service": "usr/lib/systemd/system/outfall.service",
     "debian/outfall.sysusers": "usr/lib/sysusers.d/outfall.conf",
+    "debian/journald.conf": "usr/lib/systemd/journald.conf.d/60-outfall.conf",
     "mosquitto": "usr/share/outfall/mosquitto",
     "../docs": "usr/share/doc/outfall",
     "../LICENSE": "usr/share/doc/outfall/copyright",

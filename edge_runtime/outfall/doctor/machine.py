@@ -15,7 +15,10 @@ from outfall.times import DAY, format_time, parse_time
 _RELEASED = parse_time("2026-01-01")
 _LEAST_FREE_MB = 50
 _TIME_ERROR = 5  # from adjtimex(2): the clock is not synchronised
-_PI_THROTTLING = Path("/sys/devices/platform/soc/soc:firmware/get_throttled")
+_SYSFS = Path("/sys")
+# The firmware is `soc:firmware` up to the Pi 4, and `soc@107c000000:firmware` on the Pi 5. Some kernels have only the
+# low-voltage alarm.
+_THROTTLING_FLAGS = "bus/platform/devices/*firmware/get_throttled", "class/hwmon/*/in0_lcrit_alarm"
 _MOUNTS = Path("/proc/mounts")
 
 
@@ -25,13 +28,18 @@ def check_cpu() -> Finding:
     if sys.maxsize < 2**32:
         return Finding("FAIL", "cpu", f"{cpu}: onnxruntime needs a 64-bit system; install the 64-bit OS")
     script = "import onnxruntime; print(onnxruntime.__version__)"
-    probe = subprocess.run([sys.executable, "-I", "-c", script], capture_output=True, text=True, check=False)
+    command = [sys.executable, "-I", "-X", "utf8", "-c", script]
+    probe = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", check=False)
     if probe.returncode:
         why = (probe.stderr.strip().splitlines() or [f"exit status {probe.returncode}"])[-1]
         return Finding("FAIL", "cpu", f"{cpu}: onnxruntime does not load ({why}); install Outfall again")
-    if _PI_THROTTLING.exists() and int(_PI_THROTTLING.read_text(), 16):
+    if _was_throttled():
         return Finding("warn", "cpu", f"{cpu}: it was throttled since it started; check the power supply and cooling")
     return Finding("ok", "cpu", f"{cpu}, onnxruntime {probe.stdout.strip()}")
+
+
+def _was_throttled() -> bool:
+    return any(int(flags.read_bytes(), 16) for pattern in _THROTTLING_FLAGS for flags in _SYSFS.glob(pattern))
 
 
 def check_clock(now: int, trained_until: int | None) -> Finding:
@@ -62,6 +70,6 @@ def check_disk(site: Site, state: Path | None) -> Finding:
 
 
 def _file_system(folder: Path) -> str | None:
-    lines = _MOUNTS.read_text(errors="replace").splitlines() if _MOUNTS.exists() else []
+    lines = _MOUNTS.read_text("utf-8", errors="replace").splitlines() if _MOUNTS.exists() else []
     kinds = {Path(words[1]): words[2] for words in map(str.split, lines)}
     return next((kinds[path] for path in (folder, *folder.parents) if path in kinds), None)
