@@ -6,6 +6,7 @@ A command's module has `add_arguments(parser)` and `run(arguments)`, which may r
 import argparse
 import sys
 from importlib import import_module
+from io import TextIOWrapper
 from types import ModuleType
 from typing import NoReturn
 
@@ -48,6 +49,9 @@ _MISPLACED: dict[type[OSError], str] = {
 
 
 def main() -> NoReturn:
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, TextIOWrapper):  # Windows gives a file or pipe a code page, which lacks most characters
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
     try:
         sys.exit(dispatch(sys.argv[1:]))
     except OutfallError as error:
@@ -55,8 +59,8 @@ def main() -> NoReturn:
     except BrokenPipeError:
         sys.exit(141)
     except OSError as error:
-        reason = _MISPLACED.get(type(error), error.strerror)
-        sys.exit(f"outfall: {error.filename}: {reason}" if error.filename else f"outfall: {error}")
+        path, reason = error.filename2 or error.filename, _MISPLACED.get(type(error), error.strerror)
+        sys.exit(f"outfall: {path}: {reason}" if path else f"outfall: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
 

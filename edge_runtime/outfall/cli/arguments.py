@@ -1,11 +1,21 @@
 """Arguments that several commands share."""
 
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import Action, ArgumentParser, ArgumentTypeError, Namespace
+from glob import glob
 from pathlib import Path
+from typing import Any
 
 from outfall.errors import OutfallError
 from outfall.site import Site
 from outfall.times import Duration, parse_time
+
+
+class Files(Action):
+    """A list of paths, with wildcards expanded: Windows' shells leave that to the program."""
+
+    def __call__(self, parser: ArgumentParser, namespace: Namespace, words: Any, option: str | None = None) -> None:
+        matches = ([word] if Path(word).exists() else sorted(glob(word)) or [word] for word in words)  # noqa: PTH207
+        setattr(namespace, self.dest, [Path(name) for names in matches for name in names])
 
 
 def add_site(parser: ArgumentParser, fleet: bool = False) -> None:
@@ -17,7 +27,7 @@ def add_replay(parser: ArgumentParser) -> None:
 
 
 def add_history(parser: ArgumentParser) -> None:
-    parser.add_argument("history", type=Path, nargs="+", metavar="HISTORY", help="CSV or XLSX files")
+    parser.add_argument("history", action=Files, nargs="+", metavar="HISTORY", help="CSV or XLSX files")
 
 
 def add_output(parser: ArgumentParser, metavar: str) -> None:

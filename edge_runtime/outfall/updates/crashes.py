@@ -21,7 +21,7 @@ class CrashWatch:
         self._boot, self._file = "unknown", None
         self._suspect, self._deaths = "", 0
         with suppress(OSError):
-            self._boot = _BOOT_ID.read_text().strip()
+            self._boot = _BOOT_ID.read_text("ascii").strip()
         with suppress(OSError, ValueError):
             self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o640)
             boot, model, deaths = os.read(self._file, _NOTE_BYTES).decode().split()
@@ -51,4 +51,5 @@ class CrashWatch:
     def _write(self, note: str) -> None:
         if self._file is not None:
             with suppress(OSError):
-                os.pwrite(self._file, note.encode().ljust(_NOTE_BYTES), 0)
+                os.lseek(self._file, 0, os.SEEK_SET)
+                os.write(self._file, note.encode().ljust(_NOTE_BYTES))

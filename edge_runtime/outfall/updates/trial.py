@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import time
 from subprocess import PIPE, Popen
 from threading import Thread
 
@@ -26,8 +27,9 @@ class Trial:
 
     def __init__(self, brief: Brief) -> None:
         self.bundle, self.model_id = brief.bundle, bundle_id(brief.bundle)
-        command = [sys.executable, "-P", "-m", "outfall.updates.trial_process"]
+        command = [sys.executable, "-P", "-X", "utf8", "-m", "outfall.updates.trial_process"]
         self._output = self._complaint = b""
+        self._deadline = time.monotonic() + TRIAL_S  # the process ends itself just after
         try:
             self._process = Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE)
         except OSError as error:
@@ -41,7 +43,7 @@ class Trial:
             return None
         if (status := self._process.returncode) == 0:
             return unpack(self._output, Checkpoint)
-        if status == -signal.SIGALRM:
+        if time.monotonic() >= self._deadline:
             raise OutfallError(f"the model's trial took over {TRIAL_S} s, the limit")
         if status < 0:
             raise OutfallError(f"the model's trial was killed ({signal.strsignal(-status)}); it may be too large")

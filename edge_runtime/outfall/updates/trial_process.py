@@ -1,8 +1,7 @@
 """The process that a `Trial` starts. It reads a brief, writes a checkpoint, and changes no file."""
 
+import faulthandler
 import os
-import resource
-import signal
 import sys
 import time
 from contextlib import suppress
@@ -52,12 +51,15 @@ def _check_speed(engine: CheckedEngine) -> None:
 
 
 def _confine() -> None:
-    signal.alarm(TRIAL_S)  # it ends even if the service has died
-    os.nice(5)
-    with suppress(ValueError):  # a lower limit is set already
-        resource.setrlimit(resource.RLIMIT_DATA, (TRIAL_BYTES, TRIAL_BYTES))
-    with suppress(OSError):  # if memory runs out sooner, the kernel takes this process and not the service
-        Path("/proc/self/oom_score_adj").write_text("1000")
+    faulthandler.dump_traceback_later(TRIAL_S, exit=True)  # even inside native code, or if the service has died
+    if sys.platform != "win32":
+        import resource
+
+        os.nice(5)
+        with suppress(ValueError):  # a lower limit is set already
+            resource.setrlimit(resource.RLIMIT_DATA, (TRIAL_BYTES, TRIAL_BYTES))
+        with suppress(OSError):  # if memory runs out sooner, the kernel takes this process and not the service
+            Path("/proc/self/oom_score_adj").write_bytes(b"1000")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from outfall.cli.arguments import add_site, duration
+from outfall.cli.arguments import Files, add_site, duration
 from outfall.site import Site, load_site
 from outfall_training.fleet.fetching import add_source_arguments, open_record
 from outfall_training.fleet.retraining import Contest, Retrained, gather
@@ -17,7 +17,7 @@ NOT_BETTER = 3
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_site(parser, fleet=True)
-    parser.add_argument("history", type=Path, nargs="*", metavar="HISTORY", help="earlier exports to train on too")
+    parser.add_argument("history", action=Files, nargs="*", metavar="HISTORY", help="earlier exports to train on too")
     parser.add_argument("-o", "--output", type=Path, metavar="MODEL", help="default: in challengers/ beside the site")
     parser.add_argument("--hold-out", type=duration, metavar="DURATION", help="compare on this much of the record")
     parser.add_argument("--keep", action="store_true", help="write the challenger even if it is not better")

@@ -78,7 +78,7 @@ class Rehearsal:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                text=True,
+                encoding="utf-8",
             ) as process,
         ):
             try:
@@ -90,7 +90,7 @@ class Rehearsal:
         return self._folder / f"{command.split()[0]}.log"
 
     def _log(self, command: str) -> str:
-        return self._log_path(command).read_text(errors="replace")[-2000:]
+        return self._log_path(command).read_text("utf-8", errors="replace")[-2000:]
 
 
 @contextmanager

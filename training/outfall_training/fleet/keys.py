@@ -21,7 +21,7 @@ def write_key(path: Path) -> str:
     line = f"outfall-ed25519 {b64encode(bytes(key.verify_key)).decode()}"
     path.parent.mkdir(parents=True, exist_ok=True)
     for target, text in (path, f"outfall-ed25519-secret {b64encode(bytes(key)).decode()}"), (public_path, line):
-        with open(target, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        with open(target, "x", encoding="ascii", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             print(text, file=file)
     return line
 
