@@ -94,6 +94,10 @@ def check_installed(system):
 def check_unit(system):
     assert system.run("systemd-analyze verify outfall.service") == ""
     system.run("systemd-analyze security --offline=true --threshold=20 outfall.service")  # an exposure of 2.0
+    pi_os = system.root / "usr/lib/systemd/journald.conf.d/40-rpi-volatile-storage.conf"
+    pi_os.write_text("[Journal]\nStorage=volatile\n")
+    settings = system.run("systemd-analyze cat-config systemd/journald.conf").splitlines()
+    assert [line for line in settings if line.startswith("Storage=")] == ["Storage=volatile", "Storage=persistent"]
 
 
 def check_first_alert(system, tmp_path):
