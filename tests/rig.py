@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -122,6 +123,49 @@ class Mosquitto:
         if self.process:
             self.process.kill()
             self.process.wait()
+
+
+class RabbitMQ:
+    """With its MQTT plugin and default limits. Erlang's name server and distribution are on loopback too."""
+
+    def __init__(self, folder):
+        self.port, self._folder, self._processes = free_port(), Path(folder), []
+
+    def start(self):
+        folder, server, epmd_port = self._folder, need_program("rabbitmq-server"), free_port()
+        (folder / "plugins").write_text("[rabbitmq_mqtt].")
+        (folder / "rabbitmq.conf").write_text(f"listeners.tcp = none\nmqtt.listeners.tcp.1 = 127.0.0.1:{self.port}\n")
+        loopback = "-kernel inet_dist_use_interface {127,0,0,1}"
+        if sys.platform == "linux":  # also the socket with which it tries that port; the bytes spell "lo"
+            loopback += " inet_default_listen_options [{bind_to_device,<<108,111>>}]"
+        settings = {
+            "PATH": f"{Path(server).parent}{os.pathsep}{os.environ['PATH']}",
+            "HOME": folder,
+            "ERL_CRASH_DUMP_SECONDS": 0,
+            "ERL_EPMD_ADDRESS": "127.0.0.1",
+            "ERL_EPMD_PORT": epmd_port,
+            "ERL_AFLAGS": f"{loopback} -start_epmd false +S 1 +sbwt none +sbwtdcpu none +sbwtdio none",
+            "RABBITMQ_NODENAME": "outfall@localhost",
+            "RABBITMQ_DIST_PORT": free_port(),
+            "RABBITMQ_CONFIG_FILE": folder / "rabbitmq.conf",
+            "RABBITMQ_ENABLED_PLUGINS_FILE": folder / "plugins",
+            "RABBITMQ_MNESIA_BASE": folder / "data",
+            "RABBITMQ_LOG_BASE": folder,
+        }
+        environment = os.environ | {name: str(value) for name, value in settings.items()}
+        with (folder / "output").open("w") as log:
+            for program, port in ("epmd", epmd_port), (server, self.port):
+                process = subprocess.Popen([program], env=environment, stdout=log, stderr=log, start_new_session=True)
+                self._processes.append(process)
+                wait_until(lambda p=process, n=port: p.poll() is not None or is_listening(n), program, 3 * PATIENCE_S)
+                assert process.poll() is None, (folder / "output").read_text()
+        return self
+
+    def stop(self):
+        for process in self._processes:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
 
 
 class Listener:

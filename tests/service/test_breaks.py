@@ -172,7 +172,7 @@ def test_an_answer_over_the_brokers_packet_limit_is_a_refusal_and_the_link_stays
     mosquitto.start()
     wait_until(hear.subscribed.is_set)
     bench = start()
-    assert bench.service._link.window < 5
+    assert bench.service._link.capabilities.most_in_flight == 5
     for number in range(30):
         command(bench, "shelve", id=f"a{number}", alert="limit/acid", seconds=60)
     command(bench, "audit", id="audit")
@@ -196,7 +196,7 @@ def test_a_second_device_with_the_same_name_is_named_as_the_cause(start, mosquit
 
 
 def test_an_alert_in_flight_when_the_broker_goes_is_not_taken_for_denied(start, mosquitto, monkeypatch):
-    monkeypatch.setattr("outfall.device.courier._ECHO_S", 0)
+    monkeypatch.setattr("outfall.device.outbox._ECHO_S", 0)
     bench = start()
     mosquitto.process.send_signal(signal.SIGSTOP)
     bench.live(2 * MINUTE, b"3")

@@ -10,14 +10,13 @@ from msgspec import Struct
 from outfall.device.ledger import Ledger
 from outfall.errors import OutfallError
 from outfall.protocol.messages import decode
-from outfall.protocol.requests import Reply, Request, RequestId
+from outfall.protocol.requests import PING, Reply, Request, RequestId
 
 log = logging.getLogger("outfall")
 R = TypeVar("R", bound=Request)
 Answer = str | tuple[str, Any]  # a message, or a message and data; a refusal is an OutfallError
 
 _LARGEST_REQUEST = 4 * 2**20
-_PING = "ping"  # `outfall doctor` tests the access list with it, and waits only for its own echo
 
 
 class _Envelope(Struct):
@@ -37,7 +36,7 @@ class Desk:
     def handle(self, action: str, payload: bytes, time: int) -> Reply | None:
         """None for a message that cannot even be answered. The caller commits the ledger before it sends a reply."""
         envelope = decode(payload, _Envelope) if len(payload) <= _LARGEST_REQUEST else None
-        if envelope is None or not envelope.id or not envelope.id.isprintable() or action == _PING:
+        if envelope is None or not envelope.id or not envelope.id.isprintable() or action == PING:
             return None
         if action not in self._handlers:
             return Reply(envelope.id, False, f"this device has no command {action[:40]!r}")

@@ -1,11 +1,11 @@
 """How the service judges itself: its `system` alerts."""
 
 from outfall.device.clock import Clock
-from outfall.device.courier import Courier
 from outfall.device.folder import StateFolder
 from outfall.device.ledger import MOST_WAITING, Ledger
 from outfall.device.link import Link
 from outfall.device.monitor import Monitor
+from outfall.device.outbox import Outbox
 from outfall.engine.blocks import Fault, Level
 from outfall.times import MINUTE
 
@@ -17,10 +17,10 @@ _CHECK_CLOCKS = "check the gateway's clock and ours"
 
 class SelfCheck:
     def __init__(
-        self, folder: StateFolder, ledger: Ledger, monitor: Monitor, link: Link, courier: Courier, clock: Clock
+        self, folder: StateFolder, ledger: Ledger, monitor: Monitor, link: Link, outbox: Outbox, clock: Clock
     ) -> None:
         self._folder, self._ledger, self._alarms, self._monitor = folder, ledger, ledger.alarms, monitor
-        self._link, self._courier, self._clock = link, courier, clock
+        self._link, self._outbox, self._clock = link, outbox, clock
         self._noticed: dict[str, int] = {}
         self._linked = clock.elapsed()
 
@@ -36,6 +36,12 @@ class SelfCheck:
         """Something that happened, and is over. It stays as `returned` until someone acknowledges it."""
         self._noticed[name] = now
         self._alarms.report(name, Level.WARNING, message, now)
+
+    def check_session(self, now: int) -> None:
+        """Call on connecting, if the broker should have kept lab results for us."""
+        if self._link.lost_session:
+            lost = "The broker kept no session for this device, so any lab results sent while it was away are lost"
+            self.notice("session", f"{lost}; send them again", now)
 
     def _hold(self, name: str, problem: str | None, now: int) -> None:
         """An alarm for as long as there is a problem."""
@@ -72,9 +78,9 @@ class SelfCheck:
         if self._link.ready:
             self._linked = self._clock.elapsed()
         if self._link.keeps_dropping:
-            self._hold("broker", "The link to the broker keeps dropping; another device may have this site's name", now)
+            self._hold("broker", f"The link to the broker keeps dropping: {self._link.last_drop}", now)
         elif self._link.ready:
-            self._hold("broker", self._link.problem or self._courier.denial, now)
+            self._hold("broker", self._link.problem or self._outbox.denial, now)
         elif self._clock.elapsed() - self._linked > _OUTAGE:
             self._hold("broker", "The broker cannot be reached, so readings and alerts do not get through", now)
 

@@ -2,6 +2,8 @@
 
 from math import isfinite, nan
 
+from msgspec.structs import replace
+
 from outfall import __version__
 from outfall.device.clock import Clock
 from outfall.device.intake import Intake
@@ -9,11 +11,12 @@ from outfall.device.ledger import Ledger
 from outfall.device.monitor import Monitor
 from outfall.device.publisher import Publisher
 from outfall.engine.blocks import Fault
-from outfall.protocol.messages import Health, Status, TagStatus
+from outfall.protocol.messages import HEARTBEAT_S, Health, Status, TagStatus
 from outfall.site import Site
 from outfall.times import SECOND, format_time
 
-_HEARTBEAT = 15 * SECOND
+_HEARTBEAT = HEARTBEAT_S * SECOND
+_MOST_ALARMS = 50  # in one status: about 15 kB
 
 
 class Heartbeat:
@@ -37,14 +40,17 @@ class Heartbeat:
         self._announced: object = None
 
     def tend(self, now: int, *, at_once: bool = False) -> None:
-        """Call about once a second. A change of health or of a model does not wait for the next beat."""
+        """Call about once a second. A change of health, an alarm or a model does not wait for the next beat."""
         models, elapsed = self._monitor.deployment.models(), self._clock.elapsed()
         health, problems = self._verdict(now)
-        essence = health, models.active, models.previous, models.shadow
+        alerts = self._ledger.latest.values()
+        sequence = max((alert.sequence for alert in alerts), default=0)
+        essence = health, sequence, models.active, models.previous, models.shadow
         if not at_once and essence == self._announced and elapsed - self._beaten < _HEARTBEAT - SECOND:
             return
         self._announced, self._beaten = essence, elapsed
         outputs, router = self._monitor.outputs, self._intake.router
+        standing = sorted((alert for alert in alerts if alert.state != "normal"), key=lambda alert: alert.priority)
         status = Status(
             "online",
             models.active,
@@ -60,8 +66,11 @@ class Heartbeat:
             outbox=len(self._ledger.waiting),
             models=models,
             version=__version__,
+            alarms=[replace(alert, evidence={}) for alert in standing[:_MOST_ALARMS]],
+            more_alarms=len(standing[_MOST_ALARMS:]),
+            sequence=sequence,
         )
-        self._publisher.status(status, self._ledger.latest.values())
+        self._publisher.status(status, alerts)
 
     def _verdict(self, now: int) -> tuple[Health, list[str]]:
         alarms = self._ledger.alarms.by_key.values()

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from math import isfinite, nan
 
-from paho.mqtt.client import topic_matches_sub
-
 from outfall.device.desk import Answer, Desk
 from outfall.device.labs import LabBook
 from outfall.engine.grid import FAR_FUTURE, Grid
@@ -23,11 +21,6 @@ class Intake:
         self.router = Router(site)
         self.received = 0
         desk.serve(EnterResults, self._enter)
-
-    def subscriptions(self) -> dict[str, int]:
-        """Each filter with its QoS. Only lab results are worth queueing while we are away."""
-        labs = [tag.topic for tag in self._site.tags.values() if tag.is_lab and tag.topic]
-        return {one: int(any(topic_matches_sub(one, topic) for topic in labs)) for one in self.router.filters}
 
     def receive(self, topic: str, payload: bytes, retained: bool, queued: bool) -> None:
         """A message that the broker has `retained` or `queued` is old, so its arrival cannot stand in for its time."""

@@ -1,4 +1,4 @@
-"""Publishing all that is only of use while it is fresh. Alerts go by the courier."""
+"""Publishing all that is only of use while it is fresh. Alerts go through the outbox."""
 
 from collections.abc import Iterable
 from math import isfinite, nan
@@ -54,9 +54,10 @@ class Publisher:
         self._link.publish(self._topics.of("replies", reply.id), payload)
 
     def status(self, status: Status, alerts: Iterable[Alert]) -> None:
-        payload = _encode(status)
-        if len(payload) > self._link.largest_payload:
-            payload = _encode(msgspec.structs.replace(status, tags={}, rejections={}, problems=status.problems[:1]))
+        if len(payload := _encode(status)) > self._link.largest_payload:
+            status = msgspec.structs.replace(status, tags={}, rejections={}, problems=status.problems[:1])
+            while len(payload := _encode(status)) > self._link.largest_payload and status.alarms:
+                status.alarms, status.more_alarms = status.alarms[:-1], status.more_alarms + 1
         self._link.publish(self._topics.of("status"), payload, qos=1, retain=True)
         if self._site.broker.plain_topics:
             self._heartbeats += 1
@@ -67,9 +68,8 @@ class Publisher:
 
     def plain_alert(self, alert: Alert) -> None:
         if self._site.broker.plain_topics:
-            sounding = alert.state in ("unacknowledged", "acknowledged")
             self._link.publish(
-                self._topics.of("plain", "alerts", alert.kind, alert.name), b"%d" % sounding, retain=True
+                self._topics.of("plain", "alerts", alert.kind, alert.name), b"%d" % alert.is_annunciated, retain=True
             )
 
     def _estimate(self, name: str, outputs: Outputs, row: int, time: int, stamp: str, model: Model | None) -> Estimate:

@@ -7,7 +7,6 @@ import msgspec
 
 from outfall.device import systemd
 from outfall.device.clock import Clock
-from outfall.device.courier import Courier
 from outfall.device.desk import Desk
 from outfall.device.early import EarlyBreaches
 from outfall.device.folder import StateFolder
@@ -15,9 +14,10 @@ from outfall.device.health import SelfCheck
 from outfall.device.heartbeat import Heartbeat
 from outfall.device.intake import Intake
 from outfall.device.ledger import Ledger
-from outfall.device.link import Link
+from outfall.device.link import Link, service_subscriptions
 from outfall.device.monitor import Monitor
 from outfall.device.operations import Operations
+from outfall.device.outbox import Outbox
 from outfall.device.publisher import Publisher
 from outfall.engine.pipeline import Outputs
 from outfall.protocol.messages import Status
@@ -41,16 +41,18 @@ class Service:
         # Starting from the time keeps the sequence rising even if the ledger is lost, or restored from a backup.
         self.ledger = ledger = Ledger(folder, 0 if replay else clock.now())
         self.monitor = monitor = Monitor(site, folder, model, clock.now())
-        self._link = link = Link(site.broker, topics.root.replace("/", "-"), self)
-        self._courier = Courier(ledger, link, topics)
+        self._link = link = Link(site, topics, topics.root.replace("/", "-"), self)
+        self._outbox = Outbox(ledger, link, topics)
         self._publisher = Publisher(site, topics, link)
         self._desk = desk = Desk(ledger)
         self._operations = Operations(site, ledger, desk, self.now)
         self._intake = Intake(site, monitor.grid, monitor.labs, desk, self.now)
+        self._filters = service_subscriptions(site, topics, self._intake.router.filters)
+        self._takes_lab_messages = not replay and any(tag.is_lab and tag.topic for tag in site.tags.values())
         self._updates = UpdateDesk(site, monitor, ledger, clock, rehearsal=replay)
         self._updates.open(desk, lambda: link.largest_payload)
         self._early = EarlyBreaches(site, monitor, ledger.alarms)
-        self._self_check = SelfCheck(folder, ledger, monitor, link, self._courier, clock)
+        self._self_check = SelfCheck(folder, ledger, monitor, link, self._outbox, clock)
         self._heartbeat = Heartbeat(site, ledger, monitor, self._intake, self._publisher, clock, rehearsal=replay)
         monitor.on_block, monitor.on_outputs = self._operations.mark_maintenance, self._on_outputs
         if replay:
@@ -101,16 +103,15 @@ class Service:
         return self._topics.of("status"), msgspec.json.encode(status)
 
     def subscriptions(self) -> tuple[dict[str, int], list[str]]:
-        wanted = {self._topics.under("commands"): 0, self._topics.under("alerts"): 0}
-        if not self._replay:
-            wanted |= self._intake.subscriptions()
-        return wanted, [topic_filter for topic_filter in self.ledger.notes.filters if topic_filter not in wanted]
+        return self._filters, [one for one in self.ledger.notes.filters if one not in self._filters]
 
     def on_ready(self) -> None:
-        if (filters := list(self.subscriptions()[0])) != self.ledger.notes.filters:
+        if self._takes_lab_messages and self.ledger.notes.filters:  # so it has had a session
+            self._self_check.check_session(self.now())
+        if (filters := list(self._filters)) != self.ledger.notes.filters:
             self.ledger.notes.filters = filters
             self.ledger.save_notes()
-        self._courier.start_again()
+        self._outbox.start_again()
         self._heartbeat.tend(self.now(), at_once=True)
 
     def on_lost(self) -> None:
@@ -125,13 +126,15 @@ class Service:
             return
         group, _, action = topic.removeprefix(self._own).partition("/")
         if group == "alerts":
-            self._courier.on_alert(topic, payload, retained, self.now())
-        elif group == "commands" and not retained and (reply := self._desk.handle(action, payload, self.now())):
+            self._outbox.on_alert(topic, payload, retained, self.now())
+        elif retained or queued:  # whoever sent this command was told that it was not carried out
+            return
+        elif group == "commands" and (reply := self._desk.handle(action, payload, self.now())):
             self._intake.received += self._replay
             self._replies.append(reply)
 
     def on_answer(self, packet: int, denial: str | None) -> None:
-        self._courier.on_answer(packet, denial)
+        self._outbox.on_answer(packet, denial)
 
     def _on_outputs(self, outputs: Outputs) -> None:
         if outputs.signals.labs:
@@ -145,7 +148,7 @@ class Service:
         for alert in self.ledger.commit():
             log.info("%s is %s: %r", alert.key, alert.state, alert.message)
             self._publisher.plain_alert(alert)
-        self._courier.send()
+        self._outbox.send()
 
     def _settle(self) -> None:
         """Whatever was promised is on disk before the promise goes out."""

@@ -1,6 +1,6 @@
 """What the service publishes. docs/schemas/ is generated from these."""
 
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, get_args
 
 import msgspec
 from msgspec import Struct
@@ -11,6 +11,8 @@ Kind = Literal["event", "limit", "sensor", "model", "system"]
 Severity = Literal["info", "warning", "alarm"]
 AlertState = Literal["unacknowledged", "acknowledged", "returned", "shelved", "suppressed", "out_of_service", "normal"]
 Health = Literal["ok", "degraded", "blind"]
+
+HEARTBEAT_S = 15
 
 
 class Message(Struct, kw_only=True):
@@ -37,6 +39,17 @@ class Alert(Message):
     @property
     def key(self) -> str:
         return f"{self.kind}/{self.name}"
+
+    @property
+    def is_annunciated(self) -> bool:
+        """Active, and not shelved, suppressed or out of service."""
+        return self.state in ("unacknowledged", "acknowledged")
+
+    @property
+    def priority(self) -> tuple[int, int, bool, int]:
+        """Sorts the most urgent first: those annunciated, those that ended unacknowledged, those set aside."""
+        group = 0 if self.is_annunciated else 1 if self.state == "returned" else 2
+        return group, -get_args(Severity).index(self.severity), self.state != "unacknowledged", -self.sequence
 
 
 class Estimate(Message):
@@ -107,6 +120,9 @@ class Status(Message):
     outbox: int = 0  # alerts that the broker has not accepted yet
     models: Models | None = None
     version: str | None = None
+    alarms: list[Alert] | None = None  # all that are not `normal`, by priority and without evidence; null if unknown
+    more_alarms: int = 0  # left out of `alarms` for lack of room
+    sequence: int = 0  # of the newest change that `alarms` takes in
 
 
 def decode(payload: bytes | bytearray, kind: type[T]) -> T | None:

@@ -1,4 +1,4 @@
-"""Getting the outbox to the broker, in order, until it is accepted."""
+"""Sending the stored alerts to the broker, in order, until each is accepted."""
 
 import time
 from math import inf
@@ -9,9 +9,10 @@ from msgspec import Struct
 from outfall.device.ledger import Ledger
 from outfall.device.link import Link
 from outfall.protocol.messages import Alert, decode
-from outfall.protocol.topics import Topics
+from outfall.protocol.topics import Topics, as_rewritten
 
 _ECHO_S = 10
+_MOST_UNCONFIRMED = 16  # bounds what a lost echo makes us send again
 _RETRY_S = 5
 _LONGEST_ID = 64
 
@@ -22,8 +23,8 @@ class Flight(Struct):
     echo_due: float = inf  # only once the broker has answered: until then it may be the link that has gone
 
 
-class Courier:
-    """MQTT 5 says whether a publish was accepted. 3.1.1 always says yes, so there only the alert's echo counts."""
+class Outbox:
+    """MQTT 5 says whether a publish was accepted. On 3.1.1, or at QoS 0, only the alert's own echo shows that."""
 
     def __init__(self, ledger: Ledger, link: Link, topics: Topics) -> None:
         self._ledger, self._link, self._topics = ledger, link, topics
@@ -46,11 +47,11 @@ class Courier:
         for flight in [flight for flight in self._flights.values() if flight.echo_due < now]:
             self._denied(flight.alert, "it never came back")
         for sequence, alert in self._ledger.waiting.items():
-            if len(self._flights) >= self._link.window:
+            if len(self._flights) >= _MOST_UNCONFIRMED or not self._link.has_room:
                 return
             if sequence not in self._flights and self._retry_at.get(alert.key, 0) <= now:
                 packet = self._link.publish(self._topic(alert), self._encode(alert), qos=1, retain=True)
-                self._flights[sequence] = Flight(alert, packet)
+                self._flights[sequence] = Flight(alert, packet, inf if self._link.capabilities.qos else now + _ECHO_S)
 
     def on_answer(self, packet: int, denial: str | None) -> None:
         for flight in self._flights.values():
@@ -65,7 +66,7 @@ class Courier:
 
     def on_alert(self, topic: str, payload: bytes, retained: bool, now: int) -> None:
         """The echo of one of ours, or what the broker retains. Only an alert on its own topic is believed."""
-        if (alert := decode(payload, Alert)) is None or topic != self._topic(alert):
+        if (alert := decode(payload, Alert)) is None or as_rewritten(topic) != as_rewritten(self._topic(alert)):
             return
         flight = self._flights.get(alert.sequence)
         if flight and not self._link.reports_denials and (flight.alert.key, flight.alert.id) == (alert.key, alert.id):
