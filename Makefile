@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark sparkplug
 
 demo: $(VENV)/installed
 	$(VENV)/bin/outfall demo
@@ -18,6 +18,13 @@ lint: $(VENV)/installed
 
 benchmark: $(VENV)/installed
 	$(VENV)/bin/python -m benchmarks.speed
+
+# This is protoc 26.1, whose wheels need Python 3.12 or earlier. Its version is the lower bound on protobuf in
+# pyproject.toml, so raise the two together.
+sparkplug:
+	$(PYTHON) -m venv build/protoc
+	build/protoc/bin/python -m pip install --quiet grpcio-tools==1.64.1
+	build/protoc/bin/python -m grpc_tools.protoc -I edge_runtime --python_out=edge_runtime outfall/payloads/sparkplug/sparkplug_b.proto
 
 # An older pip does not report the licences that go in the packages' bill of materials.
 $(VENV)/installed: pyproject.toml constraints.txt

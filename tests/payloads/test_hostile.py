@@ -8,9 +8,9 @@ import tracemalloc
 import pytest
 
 from outfall.payloads import MAX_MESSAGE_BYTES, Router
+from outfall.payloads.decoder import PRESETS
 from outfall.payloads.discovery import Survey
-from outfall.payloads.presets import PRESETS
-from outfall.payloads.router import OUR_FAULT
+from outfall.payloads.router import INTERNAL_ERROR
 from tests.payloads.gateway import ISO, T, field, metric, payload, router, send, session, site
 
 KEYS = [
@@ -111,7 +111,7 @@ def fuzz(seed, rounds):
                 assert reading.time is None or (type(reading.time) is int and 0 < reading.time < 2**48), data
                 found += 1
             reason = plant.rejections[topic].last if topic in plant.rejections else ""
-            assert OUR_FAULT not in reason, data
+            assert INTERNAL_ERROR not in reason, data
             assert reason.isprintable(), data
         plant.outgoing()
     return found

@@ -8,7 +8,7 @@ from paho.mqtt.client import topic_matches_sub
 
 from outfall.errors import OutfallError
 from outfall.payloads import Router
-from outfall.payloads.filters import without_overlaps
+from outfall.payloads.routes import without_overlaps
 from outfall.times import HOUR, parse_time
 from tests.payloads.gateway import BAD, ISO, T, router, send, site, values
 

@@ -7,22 +7,49 @@ import msgspec
 from msgspec.structs import replace
 
 from outfall.payloads.documents import DocumentDecoder
-from outfall.payloads.frames import TOO_DEEP, WHOLE, Frame, UndecodableError, check_size, quote
-from outfall.payloads.memo import Memo
-from outfall.payloads.presets import PRESETS, recognise
-from outfall.payloads.stamps import Stamper
+from outfall.payloads.frames import TOO_DEEP, WHOLE, Frame, Memo, TimeParser, UndecodableError, check_size, quote
+from outfall.payloads.quality import OPC_UA_GOOD
 from outfall.site import Format
 from outfall.values import parse_number
 
 _parse_json = msgspec.json.Decoder().decode
 _STRING_OR_NAN = re.compile(r'("(?:[^"\\]|\\.)*+"?)|[+-]?\b(?:nan|inf(?:inity)?)\b', re.IGNORECASE | re.DOTALL)
 
+PRESETS = {  # well-known gateways, as settings of the one JSON decoder
+    "json": Format(),
+    "kepware": Format(records="values", name="id", value="v", time=("t", "timestamp"), quality="q"),
+    "siemens": Format(good=(2, 3)),
+    "telegraf": Format(fields="fields", labels="tags"),
+    "neuron": Format(fields="values"),
+    "opcua": Format(
+        records="Messages",
+        fields="Payload",
+        name=("DataSetWriterId", "DataSetWriterName"),
+        value=("Value", "Body"),
+        quality=("Status", "StatusCode"),
+        good=OPC_UA_GOOD,
+    ),
+    "advantech": Format(time="t", quality="q"),
+    "chirpstack": Format(fields="object"),
+}
+_IDENTIFYING_KEYS = [
+    ("siemens", {"vals", "seq"}),
+    ("siemens", {"records", "seq"}),
+    ("telegraf", {"fields", "name", "tags"}),
+    ("neuron", {"node", "group", "timestamp"}),
+    ("opcua", {"Messages"}),
+    ("opcua", {"Payload", "Status"}),
+    ("opcua", {"DataSetWriterId"}),
+    ("advantech", {"s", "t", "q", "c"}),
+    ("chirpstack", {"deviceInfo", "fPort"}),
+]
+
 
 class Decoder:
-    def __init__(self, formats: Mapping[str, Format], stamper: Stamper) -> None:
-        self._documents = {name: DocumentDecoder(form, stamper) for name, form in {**PRESETS, **formats}.items()}
+    def __init__(self, formats: Mapping[str, Format], time_parser: TimeParser) -> None:
+        self._documents = {name: DocumentDecoder(form, time_parser) for name, form in {**PRESETS, **formats}.items()}
         self._lines = {
-            name: DocumentDecoder(replace(form, name="name", fields="fields", labels="tags", time="time"), stamper)
+            name: DocumentDecoder(replace(form, name="name", fields="fields", labels="tags", time="time"), time_parser)
             for name, form in {"influx": Format(), **formats}.items()
         }
         self._recognised = Memo(recognise)
@@ -81,3 +108,8 @@ def _parse_loose_json(text: str) -> object:
         return json.loads(_STRING_OR_NAN.sub(lambda match: match[1] or "null", text))
     except (ValueError, RecursionError):
         raise UndecodableError(f"it is not valid JSON: {quote(text)}") from None
+
+
+def recognise(keys: tuple[str, ...]) -> str:
+    present = set(keys)
+    return next((name for name, identifying in _IDENTIFYING_KEYS if identifying <= present), "json")

@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from outfall.payloads.bindings import Binding
 from outfall.payloads.decoder import Decoder
-from outfall.payloads.frames import MAX_NAME, Frame, UndecodableError
-from outfall.payloads.layout import TIME_KEYS
-from outfall.payloads.stamps import Stamper
+from outfall.payloads.documents import TIME_KEYS
+from outfall.payloads.frames import MAX_NAME, Frame, TimeParser, UndecodableError
+from outfall.payloads.routes import Binding
 from outfall.site import SPARKPLUG, Tag
 
 if TYPE_CHECKING:
-    from outfall.payloads.sparkplug.nodes import Nodes
+    from outfall.payloads.sparkplug.nodes import SparkplugDecoder
 
-MAX_FIELDS = 20_000
+MAX_FIELDS = 20_000  # so that listening to a busy broker cannot fill the memory
+_LONGEST_ENDING = 12  # words; no column's name has more
 
 _NOT_PLANT_DATA = ("outfall/", "outfall-replay/", "$")
 _ANY_TAG = Tag()
@@ -39,8 +39,8 @@ class Field(Struct):
 
 class Survey:
     def __init__(self, zone: tzinfo = UTC) -> None:
-        self._stamper = Stamper(zone)
-        self._decoder = Decoder({}, self._stamper)
+        self._time_parser = TimeParser(zone)
+        self._decoder = Decoder({}, self._time_parser)
         self._fields: dict[tuple[str, str], Field] = {}
 
     def hear(self, topic: str, payload: bytes) -> None:
@@ -58,14 +58,14 @@ class Survey:
         return [self._fields[key] for key in sorted(self._fields)]
 
     @cached_property
-    def _nodes(self) -> "Nodes":
-        from outfall.payloads.sparkplug.nodes import Nodes
+    def _nodes(self) -> "SparkplugDecoder":
+        from outfall.payloads.sparkplug.nodes import SparkplugDecoder
 
-        return Nodes(self._stamper)
+        return SparkplugDecoder(self._time_parser)
 
     def _note(self, topic: str, form: str, frames: list[Frame]) -> None:
         for frame in frames:
-            is_bad = frame.stamp.flag and frame.stamp.flag.fault
+            is_bad = frame.meta.flag and frame.meta.flag.fault
             for key, raw in frame.values.items() if frame.prefix is not None else ():
                 if not _is_bookkeeping(key) and (key or raw is not None):
                     with suppress(ValueError):
@@ -87,7 +87,7 @@ def match_columns(columns: Iterable[str], fields: Iterable[Field]) -> dict[str, 
     by_ending: dict[str, list[Field]] = {}
     for field in fields:
         words = _words(f"{field.topic}/{field.field or ''}")
-        for start in range(max(len(words) - 12, 0), len(words)):
+        for start in range(max(len(words) - _LONGEST_ENDING, 0), len(words)):
             by_ending.setdefault("".join(words[start:]), []).append(field)
     candidates = {column: by_ending.get("".join(_words(column)), []) for column in columns}
     matches = {column: found[0] for column, found in candidates.items() if len(found) == 1}

@@ -5,22 +5,18 @@ import time
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
-from outfall.payloads.bindings import Binding, Index
 from outfall.payloads.decoder import Decoder
-from outfall.payloads.frames import WHOLE, Frame, Stamp, UndecodableError
-from outfall.payloads.memo import Memo
-from outfall.payloads.routes import Routes
-from outfall.payloads.stamps import Clock, Stamper
+from outfall.payloads.frames import WHOLE, Frame, Memo, Metadata, TimeParser, TimeSource, UndecodableError
+from outfall.payloads.routes import Binding, BindingIndex, Routes
 from outfall.protocol.messages import Rejections
 from outfall.readings import Reading
 from outfall.site import SPARKPLUG, Site
 
 if TYPE_CHECKING:
-    from outfall.payloads.sparkplug.nodes import Nodes
-    from outfall.payloads.sparkplug.rebirths import Rebirths
+    from outfall.payloads.sparkplug.nodes import RebirthRequester, SparkplugDecoder
 
 UNKNOWN_AGE = "a retained message with no time is of unknown age"
-OUR_FAULT = "Outfall failed to read it"
+INTERNAL_ERROR = "Outfall failed to read it"
 
 _MOST_TOPICS = 50  # in `rejections`, which every status message carries
 
@@ -28,26 +24,26 @@ _MOST_TOPICS = 50  # in `rejections`, which every status message carries
 class Router:
     """With `replay`, no time is too old to be believed, and nothing is ever sent."""
 
-    def __init__(self, site: Site, clock: Clock = time.time, *, replay: bool = False) -> None:
+    def __init__(self, site: Site, clock: TimeSource = time.time, *, replay: bool = False) -> None:
         self.rejected = 0
         self.rejections: dict[str, Rejections] = {}
         self.faults: dict[str, str] = {}  # by tag: the last thing that was wrong with a value
         self._fault: str | None = None  # of the message in hand
-        stamper = Stamper(site.zone, clock, replay)
-        self._decoder = Decoder(site.formats, stamper)
+        time_parser = TimeParser(site.zone, clock, replay)
+        self._decoder = Decoder(site.formats, time_parser)
         self.routes = Routes(site.tags, self._decoder.formats)
         self.filters = self.routes.filters
         self._indexes = Memo(self.routes.by_format)
-        self._nodes: Nodes | None = None
-        self._rebirths: Rebirths | None = None
+        self._nodes: SparkplugDecoder | None = None
+        self._rebirths: RebirthRequester | None = None
         if metrics := [tag.field or "" for tag in site.tags.values() if tag.is_sparkplug]:
-            from outfall.payloads.sparkplug import nodes, rebirths
+            from outfall.payloads.sparkplug import nodes
 
             # Any folder of a metric's name may be a template that holds it.
             wanted = {name for metric in metrics for name in accumulate(metric.split("/"), "{}/{}".format)}
-            self._nodes = nodes.Nodes(stamper, wanted)
+            self._nodes = nodes.SparkplugDecoder(time_parser, wanted)
             if self.routes.rebirth_nodes and not replay:
-                self._rebirths = rebirths.Rebirths(self._nodes, self.routes.rebirth_nodes, clock)
+                self._rebirths = nodes.RebirthRequester(self._nodes, self.routes.rebirth_nodes, clock)
 
     def decode(self, topic: str, payload: bytes, retained: bool = False) -> list[Reading]:
         """Never raises: what is wrong with a message is counted in `rejections`."""
@@ -58,8 +54,8 @@ class Router:
             elif payload:  # an empty one deletes a retained message
                 for form, index in self._indexes[topic]:
                     self._decode_as(form, payload, index, retained, readings)
-        except Exception as error:  # a fault of our own must not let one message stop the plant's watch
-            readings, self._fault = [], f"{OUR_FAULT} ({type(error).__name__}); please report it"
+        except Exception as error:  # a bug that one message meets must not stop the service
+            readings, self._fault = [], f"{INTERNAL_ERROR} ({type(error).__name__}); please report it"
         if self._fault:
             self._reject(topic, self._fault)
         return readings
@@ -73,9 +69,11 @@ class Router:
         if self._nodes:
             self._nodes.known.clear()
         if self._rebirths:
-            self._rebirths.hurry()
+            self._rebirths.reset_backoff()
 
-    def _decode_as(self, form: str | None, payload: bytes, index: Index, retained: bool, out: list[Reading]) -> None:
+    def _decode_as(
+        self, form: str | None, payload: bytes, index: BindingIndex, retained: bool, out: list[Reading]
+    ) -> None:
         whole = index[""].get(WHOLE, ())
         try:
             found, frames = self._decoder.decode(payload, form)
@@ -87,7 +85,7 @@ class Router:
         self._read(frames, index, retained, out)
         if not (out or retained or self._fault):
             if whole:
-                self._blame(whole[0], 'the message has no "value"; set the tag\'s field')
+                self._note_fault(whole[0], 'the message has no "value"; set the tag\'s field')
             elif found == "bare":
                 self._fault = "it is a bare value, but every tag on this topic has a field"
 
@@ -95,46 +93,46 @@ class Router:
         # A retained birth or death says nothing of the node as it is now.
         if self._nodes is None or retained:
             return
-        heard = self._nodes.decode(topic, payload)
-        for origin, frames in heard.frames.items():
+        decoded = self._nodes.decode(topic, payload)
+        for origin, frames in decoded.frames.items():
             for _, index in self._indexes[origin]:
                 self._read(frames, index, retained, out)
-        self._fault = heard.fault or self._fault
+        self._fault = decoded.fault or self._fault
 
-    def _read(self, frames: list[Frame], index: Index, retained: bool, readings: list[Reading]) -> None:
+    def _read(self, frames: list[Frame], index: BindingIndex, retained: bool, readings: list[Reading]) -> None:
         for frame in frames:
             for prefix in (frame.prefix,) if frame.alias == frame.prefix else (frame.prefix, frame.alias):
                 if wanted := index.get(prefix):
                     self._read_frame(frame, wanted, retained, readings)
 
     def _read_frame(self, frame: Frame, wanted: dict[str, list[Binding]], retained: bool, out: list[Reading]) -> None:
-        stamp = frame.stamp
-        when = stamp.time
-        routine = not (stamp.flag or stamp.time_fault or stamp.historical or (retained and when is None))
+        meta = frame.meta
+        when = meta.time
+        is_plain = not (meta.flag or meta.time_fault or meta.historical or (retained and when is None))
         for key, raw in frame.values.items():
             for binding in wanted.get(key, ()):
-                if routine and (type(raw) is float or type(raw) is int) and binding.above < raw < binding.below:
+                if is_plain and (type(raw) is float or type(raw) is int) and binding.above < raw < binding.below:
                     out.append(Reading(binding.name, float(raw), when))
-                elif reading := self._reading(binding, raw, stamp, retained):
+                elif reading := self._reading(binding, raw, meta, retained):
                     out.append(reading)
 
-    def _reading(self, binding: Binding, raw: object, stamp: Stamp, retained: bool) -> Reading | None:
-        if retained and stamp.time is None:
+    def _reading(self, binding: Binding, raw: object, meta: Metadata, retained: bool) -> Reading | None:
+        if retained and meta.time is None:
             self.faults[binding.name] = UNKNOWN_AGE
             return None
-        if stamp.time_fault and binding.tag.is_lab:
-            self._blame(binding, f"{stamp.time_fault}, so the result is left out")
+        if meta.time_fault and binding.tag.is_lab:
+            self._note_fault(binding, f"{meta.time_fault}, so the result is left out")
             return None
-        if stamp.time_fault:
-            self._blame(binding, f"{stamp.time_fault}, so the time of arrival is used")
+        if meta.time_fault:
+            self._note_fault(binding, f"{meta.time_fault}, so the time of arrival is used")
         try:
-            value, censored = binding.convert(raw, stamp.flag)
+            value, censored = binding.convert(raw, meta.flag)
         except ValueError as error:
             value, censored = math.nan, 0
-            self._blame(binding, str(error))
-        return Reading(binding.name, value, stamp.time, stamp.historical, censored)
+            self._note_fault(binding, str(error))
+        return Reading(binding.name, value, meta.time, meta.historical, censored)
 
-    def _blame(self, binding: Binding, fault: str) -> None:
+    def _note_fault(self, binding: Binding, fault: str) -> None:
         self.faults[binding.name] = fault
         self._fault = f"{binding.name}: {fault}"
 

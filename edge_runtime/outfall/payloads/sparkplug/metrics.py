@@ -1,18 +1,37 @@
-"""One message's metrics as frames, read with what their source's birth declared."""
+"""One payload's metrics as frames, read with what their source's birth declared."""
 
+import zlib
 from collections.abc import Container, Sequence
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from outfall.payloads.frames import MAX_NAME, Flag, Frame, Stamp, check_size, worse
-from outfall.payloads.sparkplug.wire import Message, Metric, Template, quality_of, text, value_of, with_sign
-from outfall.payloads.stamps import Stamper
+from outfall.payloads.frames import (
+    MAX_MESSAGE_BYTES,
+    MAX_NAME,
+    Flag,
+    Frame,
+    Metadata,
+    TimeParser,
+    UndecodableError,
+    check_size,
+    worse,
+)
+from outfall.payloads.quality import check_quality
+from outfall.payloads.sparkplug.sparkplug_b_pb2 import Metric, Payload, PropertySet, PropertyValue, Template
+from outfall.values import OPC_DA_GOOD
 
 _LARGEST_OF_ANY_TYPE = 127  # a larger integer could be a negative Int8
 
+Message = Any  # of a generated class
 
-class Source(Struct):
+_SIGNED_BITS = {1: 8, 2: 16, 3: 32, 4: 64}  # by datatype: Int8 to Int64
+_UINT32 = 7
+_BOOLEAN = 11
+
+
+class MetricSource(Struct):
     """An edge node's own metrics, or one of its devices'."""
 
     born: bool = False
@@ -21,12 +40,14 @@ class Source(Struct):
 
 
 class MetricReader:
-    def __init__(self, source: Source, wanted: Container[str] | None, stamper: Stamper, is_birth: bool) -> None:
+    def __init__(
+        self, source: MetricSource, wanted: Container[str] | None, time_parser: TimeParser, is_birth: bool
+    ) -> None:
         self.frames: list[Frame] = []
         self.needs_birth = False
         self._source = source
         self._wanted = wanted
-        self._stamper = stamper
+        self._time_parser = time_parser
         self._is_birth = is_birth
         self._count = 0
 
@@ -48,7 +69,7 @@ class MetricReader:
                 first = len(self.frames)
                 self.read(template.metrics, when, f"{name}/", worse(flag, quality_of(metric)), depth + 1)
                 for frame in self.frames[first:] if metric.is_historical else ():
-                    frame.stamp = replace(frame.stamp, historical=True)
+                    frame.meta = replace(frame.meta, historical=True)
 
     def _name(self, metric: Message, prefix: str) -> str | None:
         """None for a metric that is unknown or not wanted."""
@@ -56,7 +77,7 @@ class MetricReader:
         if not metric.name:
             self.needs_birth |= not source.born
             return source.aliases.get(metric.alias) if metric.HasField("alias") else None
-        name = prefix + text(metric.name)
+        name: str = prefix + metric.name.decode(errors="replace")
         if len(name) > MAX_NAME or (self._wanted is not None and name not in self._wanted):
             return None
         if self._is_birth and metric.HasField("alias") and not prefix and name not in source.datatypes:
@@ -71,5 +92,44 @@ class MetricReader:
             if not datatype and raw > _LARGEST_OF_ANY_TYPE:
                 flag = worse(flag, Flag("the sign of this integer is unknown until a birth gives its datatype"))
             raw = with_sign(raw, datatype)
-        stamp = self._stamper.stamp(time, flag) if time else Stamp(flag=flag)
-        self.frames.append(Frame({name: raw}, replace(stamp, historical=True) if metric.is_historical else stamp))
+        meta = self._time_parser.parse(time, flag) if time else Metadata(flag=flag)
+        self.frames.append(Frame({name: raw}, replace(meta, historical=True) if metric.is_historical else meta))
+
+
+def parse_payload(data: bytes) -> Message:
+    check_size(length=len(data))
+    payload = Payload.FromString(data)
+    if payload.uuid != b"SPBV1.0_COMPRESSED":
+        return payload
+    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # DEFLATE or GZIP
+    data = inflater.decompress(payload.body, MAX_MESSAGE_BYTES)
+    if not inflater.eof:
+        raise UndecodableError(f"its compressed body is cut short, or over {MAX_MESSAGE_BYTES} bytes")
+    return Payload.FromString(data)
+
+
+def value_of(message: Message) -> Any:
+    which = message.WhichOneof("value")
+    raw = getattr(message, which) if which else None
+    return raw.decode(errors="replace") if isinstance(raw, bytes) else raw
+
+
+def with_sign(number: int, datatype: int) -> int:
+    """Some nodes extend a negative number's sign to 32 or 64 bits, and others cut it to its own width."""
+    if bits := _SIGNED_BITS.get(datatype):
+        return (number + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
+    return number % (1 << 32) if datatype == _UINT32 else number
+
+
+def quality_of(metric: Message) -> Flag | None:
+    if metric.properties:
+        properties = PropertySet.FromString(metric.properties)
+        for key, value in zip(properties.keys, properties.values, strict=False):
+            if key.lower() == b"quality":
+                return check_quality("Quality", value_of(PropertyValue.FromString(value)), (OPC_DA_GOOD, "good"))
+    return None
+
+
+def rebirth_request(time: int) -> bytes:
+    metric = Metric(name=b"Node Control/Rebirth", timestamp=time, datatype=_BOOLEAN, boolean_value=True)
+    return bytes(Payload(timestamp=time, metrics=[metric.SerializeToString()]).SerializeToString())
