@@ -21,7 +21,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from outfall.errors import OutfallError
-from outfall.payloads.filters import sparkplug_source
+from outfall.payloads.routes import sparkplug_source
 from outfall.protocol.connection import KEEPALIVE_S, SESSION_S, Capabilities, explain_error, explain_refusal, new_client
 from outfall.protocol.requests import PING, Reply
 from outfall.protocol.topics import Topics, topic_restorer
