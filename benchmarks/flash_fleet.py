@@ -22,7 +22,7 @@ from outfall.engine.blocks import Block
 from outfall.engine.grid import Grid
 from outfall.site import load_site
 from outfall.times import DAY, MINUTE, SECOND
-from outfall_training.fleet.keys import write_key
+from outfall_training.fleet.signing import write_key
 from tests.rig import Device, Listener, Mosquitto, outfall
 
 PLANT = Plant(tags=25, predictions=1, detectors=1, inputs=24)

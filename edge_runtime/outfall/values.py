@@ -23,6 +23,7 @@ DIGITS = {
     ",": re.compile(r"(?:[0-9]*|[1-9][0-9]{0,2}(?:[.' ][0-9]{3})+)(?:,[0-9]*)?"),
 }
 _NUMBER = re.compile(r"([<>]=?|[≤≥])? *+([-+]?)([.,]?[0-9](?:[0-9.,' ]*[0-9])?[.,]?)([eE][-+]?[0-9]+)? *+(.*)")
+_PLAIN = re.compile(r"-?[0-9]{1,20}(?:\.[0-9]+)?").fullmatch  # a fast path for most texts
 _LONGEST = 400  # characters: a float written out in full, and a unit
 _BOUNDS = {"<": BELOW, "≤": BELOW, ">": ABOVE, "≥": ABOVE}
 _QUALIFIERS = ("", "-", "u", "j", "e", "*")  # a trailing minus, undetected, and three ways to say estimated
@@ -53,10 +54,6 @@ class Number(Struct, frozen=True, gc=False):
     censored: int = 0
     unit: str = ""
 
-    def substituted(self, below_limit: float) -> float:
-        """`<25` counts as the share `below_limit` of 25, and `>25` as 25."""
-        return self.value * below_limit if self.censored == BELOW else self.value
-
 
 class Quality(IntEnum):
     """What a quality mark says of a value. Of several marks, the highest counts."""
@@ -73,6 +70,8 @@ def parse_number(text: str, decimal: str | None = None) -> Number:
     `decimal` is the mark of the column that the text stands in, which settles `1,234`. With none, a lone point is a
     decimal point.
     """
+    if decimal != "," and _PLAIN(text):
+        return Number(float(text))
     plain = text if text.isascii() else unicodedata.normalize("NFKC", text.replace("º", "°")).translate(_LOOKALIKES)
     plain = plain.strip().strip(" \0\"'=")  # ="9" keeps a spreadsheet from converting a cell
     if len(plain) <= _LONGEST and (match := _NUMBER.fullmatch(plain)):
@@ -95,7 +94,7 @@ def parse_number(text: str, decimal: str | None = None) -> Number:
 
 def _with_point(digits: str, decimal: str | None, has_exponent: bool) -> str:
     """As `float` reads them; empty if they fit neither decimal mark."""
-    if digits.replace(".", "", 1).isdigit() and decimal != ",":
+    if decimal != "," and digits.replace(".", "", 1).isdigit():
         return digits
     marks = [mark for mark, pattern in DIGITS.items() if pattern.fullmatch(digits)]
     if has_exponent:  # such a number does not group its thousands
@@ -107,19 +106,20 @@ def _with_point(digits: str, decimal: str | None, has_exponent: bool) -> str:
     return "".join("." if c == marks[0] else c for c in digits if c.isdigit() or c == marks[0]) if marks else ""
 
 
-def parse_result(text: str, unit: str = "") -> Number:
-    """A value that stands alone, as in a message. If it names a unit, that must be `unit`."""
-    number = parse_number(text)
+def check_result(number: Number, unit: str) -> Number:
+    """For a value that stands alone, as in a message. If it names a unit, that must be `unit`."""
     if number.unit and not same_unit(number.unit, unit):
         expected = f"not in {unit}; units are not converted" if unit else "but the tag has no unit; set one"
-        raise ValueError(f"{text[:40]!r} is in {number.unit[:30]}, {expected}")
+        raise ValueError(f"{number.value:g} is in {number.unit}, {expected}")
     if number.censored and math.isnan(number.value):
-        raise ValueError(f"{text[:40]!r} is not a number; give the detection limit, as in <0.05")
+        raise ValueError("a result under the detection limit is not a number; give the limit, as in <0.05")
     return number
 
 
 def parse_value(text: str, below_limit: float = 0.5, unit: str = "") -> float:
-    return parse_result(text, unit).substituted(below_limit)
+    """`<25` counts as the share `below_limit` of 25, and `>25` as 25."""
+    number = check_result(parse_number(text), unit)
+    return number.value * below_limit if number.censored == BELOW else number.value
 
 
 def parse_truth(text: str) -> bool | None:

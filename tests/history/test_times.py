@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from outfall.errors import OutfallError
 from outfall.times import DAY, parse_time
-from outfall_training.history.dates import read_dates
+from outfall_training.history.timestamps import read_dates
 
 BERLIN = "Europe/Berlin"
 SAME_MOMENT = [

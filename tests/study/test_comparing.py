@@ -3,17 +3,16 @@ import pytest
 from msgspec.structs import replace
 from scipy.optimize import approx_fprime
 
-from outfall_training.study.comparing import assign_folds
-from outfall_training.study.conducting import Plan, conduct
-from outfall_training.study.gaussian import GaussianTuner
-from outfall_training.study.trials import Column, Trials
+from outfall_training.study.candidates import GaussianTuner
+from outfall_training.study.comparing import StudyOptions, assign_folds, run_study
+from outfall_training.study.trials import Trials, Variable
 
-QUICK = Plan(repeats=1, folds=3)
+QUICK = StudyOptions(repeats=1, folds=3)
 
 
 def trials_of(settings, results):
-    inputs = [Column(f"x{place}") for place in range(settings.shape[1])]
-    return Trials(inputs, [Column("y")], [str(row) for row in range(len(results))], settings, results[:, None])
+    inputs = [Variable(f"x{place}") for place in range(settings.shape[1])]
+    return Trials(inputs, [Variable("y")], [str(row) for row in range(len(results))], settings, results[:, None])
 
 
 def curved(count, seed):
@@ -23,12 +22,12 @@ def curved(count, seed):
 
 
 def test_a_curve_is_learnt_and_intervals_hold_about_nine_in_ten_new_rows():
-    study, (comparison,) = conduct(trials_of(*curved(80, seed=0)), QUICK)
+    study, (comparison,) = run_study(trials_of(*curved(80, seed=0)), QUICK)
     assert study.scores[0].r2 > 0.85 > comparison.accuracy("linear").r2
     settings, truth = curved(1000, seed=1)
-    forecast = study.forecast(settings)
+    forecast = study.estimate(settings)
     assert 0.85 < np.mean((forecast.low[:, 0] <= truth) & (truth <= forecast.high[:, 0])) < 0.99
-    odd = study.forecast(np.array([[0, 0, 0], [np.nan, 0, 0], [0, 0, 5]]))
+    odd = study.estimate(np.array([[0, 0, 0], [np.nan, 0, 0], [0, 0, 5]]))
     usual, with_gap, far = (odd.high - odd.low)[:, 0]
     assert min(with_gap, far) > 2 * usual and odd.distance[2] > 1
 
@@ -37,14 +36,14 @@ def test_replicates_of_noise_score_nothing():
     """A model that saw a trial's twin would score near 1."""
     settings, results = curved(30, seed=2)
     shuffled = np.random.default_rng(3).permutation(results)
-    _, (comparison,) = conduct(trials_of(np.tile(settings, (3, 1)), np.tile(shuffled, 3)), QUICK)
+    _, (comparison,) = run_study(trials_of(np.tile(settings, (3, 1)), np.tile(shuffled, 3)), QUICK)
     assert max(comparison.accuracy(learner).r2 for learner in comparison.held_out) < 0.1
 
 
 def test_a_result_has_no_say_in_its_own_prediction_even_through_tuning():
     trials = trials_of(*curved(24, seed=4))
     changed = replace(trials, results=trials.results + 50 * (np.arange(24) == 7)[:, None])
-    before, after = (conduct(one, QUICK)[1][0].held_out for one in (trials, changed))
+    before, after = (run_study(one, QUICK)[1][0].held_out for one in (trials, changed))
     assert all(before[learner][0, 7] == after[learner][0, 7] for learner in before)
     assert not np.allclose(before["stack"], after["stack"])
 

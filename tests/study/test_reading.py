@@ -3,7 +3,7 @@ import pytest
 import xlsxwriter
 
 from outfall.errors import OutfallError
-from outfall_training.study.reading import Source, read_trials
+from outfall_training.study.reading import TableFile, read_trials
 
 HEADER = ["Run", "Dose (mg/L)", "Coagulant", "Turbidity (NTU)"]
 ROWS = [[n + 1, 2.5 * n, ["alum", "none", "2-propanol"][n % 3], 40.5 - n] for n in range(12)]
@@ -17,7 +17,7 @@ def text(rows, separator=","):
 def read(tmp_path):
     def read(content, targets=("turbidity",), **options):
         (path := tmp_path / "jars.csv").write_text(content)
-        trials, notes = read_trials(Source(path), targets, **options)
+        trials, notes = read_trials(TableFile(path), targets, **options)
         return trials, " | ".join(note.text for note in notes)
 
     return read
@@ -73,8 +73,8 @@ def test_a_workbook_needs_a_sheet_only_when_several_fit(tmp_path):
             for number, row in enumerate(rows):
                 sheet.write_row(number, 0, row)
     with pytest.raises(OutfallError, match=r"2 tables.*--sheet"):
-        read_trials(Source(path), ["Turbidity"])
-    assert len(read_trials(Source(path, "june"), ["Turbidity"])[0].names) == 11
+        read_trials(TableFile(path), ["Turbidity"])
+    assert len(read_trials(TableFile(path, "june"), ["Turbidity"])[0].names) == 11
 
 
 @pytest.mark.parametrize(

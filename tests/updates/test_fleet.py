@@ -8,7 +8,7 @@ from outfall.bundle import Bundle, bundle_id
 from outfall.errors import OutfallError
 from outfall.site import load_site
 from outfall_training.cli.retrain import NOT_BETTER
-from outfall_training.fleet.keys import write_key
+from outfall_training.fleet.signing import write_key
 from tests.rig import simulate, write_history
 from tests.updates.workshop import FATAL_ROWS, Works, booby_trapped, command, rebuilt
 

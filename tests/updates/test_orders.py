@@ -9,8 +9,7 @@ from outfall.errors import OutfallError
 from outfall.site import Updates, load_site
 from outfall.updates.orders import verify
 from outfall.updates.store import Roles
-from outfall_training.fleet.keys import read_key
-from outfall_training.fleet.ordering import signed_update
+from outfall_training.fleet.signing import read_key, signed_update
 from tests.rig import write_site
 from tests.updates.workshop import command
 

@@ -13,7 +13,7 @@ from outfall.errors import OutfallError
 from outfall.times import WEEK
 from outfall.updates.orders import Order, sign
 from outfall.updates.sending import Update
-from outfall_training.fleet.keys import read_key
+from outfall_training.fleet.signing import read_key
 from tests.rig import Gateway, Mosquitto
 from tests.updates.workshop import Works, booby_trapped, command, rebuilt, with_graph, with_manifest
 

@@ -18,8 +18,7 @@ from outfall.encoding import pack, unpack
 from outfall.protocol.requests import ReplaySteps
 from outfall.site import load_site
 from outfall.updates.sending import send
-from outfall_training.fleet.keys import read_key, write_key
-from outfall_training.fleet.ordering import signed_update
+from outfall_training.fleet.signing import read_key, signed_update, write_key
 from outfall_training.history import read_history
 from outfall_training.replaying import replay
 from tests.rig import SENSORS, Device, Listener, write_history, write_site

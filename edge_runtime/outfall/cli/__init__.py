@@ -1,10 +1,12 @@
 """The `outfall` command. Only the called command's module is loaded, which keeps the service small.
 
-A command's module has `add_arguments(parser)` and `run(arguments)`, which may return an exit status.
+A command's module has `add_arguments(parser)` and `run(arguments)`, which may return an exit status. In a module
+that holds several commands, they are `add_NAME_arguments` and `run_NAME`.
 """
 
 import argparse
 import sys
+from collections.abc import Callable
 from importlib import import_module
 from io import TextIOWrapper
 from types import ModuleType
@@ -42,6 +44,13 @@ WORKSTATION_COMMANDS = {
     "optimize": "Propose settings from a study",
     "console": "Serve a read-only page of sites",
 }
+_SHARED_MODULES = {
+    "keygen": "orders",
+    "promote": "orders",
+    "rollback": "orders",
+    "predict": "study",
+    "optimize": "study",
+}
 _MISPLACED: dict[type[OSError], str] = {
     FileExistsError: "it is a file, where a folder is needed",  # as making a folder reports it
     IsADirectoryError: "it is a folder, where a file is needed",
@@ -70,21 +79,22 @@ def dispatch(words: list[str]) -> int:
     if name in ("-h", "--help", "--version"):
         print(f"outfall {__version__}" if name == "--version" else _overview())
         return 0
-    command, parser = load_command(name)
-    return command.run(parser.parse_intermixed_args(words[1:])) or 0
+    run, parser = load_command(name)
+    return run(parser.parse_intermixed_args(words[1:])) or 0
 
 
-def load_command(name: str) -> tuple[ModuleType, argparse.ArgumentParser]:
+def load_command(name: str) -> tuple[Callable[[argparse.Namespace], int | None], argparse.ArgumentParser]:
     summaries = DEVICE_COMMANDS | WORKSTATION_COMMANDS
     if name not in summaries:
         raise OutfallError(f"there is no command {name!r}; {suggest(name, summaries)}")
+    module, infix = (_SHARED_MODULES[name], f"_{name}") if name in _SHARED_MODULES else (name, "")
     if name in DEVICE_COMMANDS:
-        command = import_module(f"outfall.cli.{name}")
+        command = import_module(f"outfall.cli.{module}")
     else:
-        command = import_workstation(f"cli.{name}", f"`outfall {name}`")
+        command = import_workstation(f"cli.{module}", f"`outfall {name}`")
     parser = argparse.ArgumentParser(prog=f"outfall {name}", description=f"{summaries[name]}.")
-    command.add_arguments(parser)
-    return command, parser
+    getattr(command, f"add{infix}_arguments")(parser)
+    return getattr(command, f"run{infix}"), parser
 
 
 def import_workstation(module: str, purpose: str) -> ModuleType:

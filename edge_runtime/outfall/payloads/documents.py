@@ -197,9 +197,7 @@ class DocumentDecoder:
         for field, (key, check) in roles.field_checks:
             if field in plain and (flag := check(node[key])):
                 plain = dict(plain) if plain is node else plain
-                self._frames.append(
-                    Frame({field: plain.pop(field)}, replace(meta, flag=worse(meta.flag, flag)), prefix, path)
-                )
+                self._frames.append(Frame({field: plain.pop(field)}, meta.flagged(flag), prefix, path))
         self._frames.append(Frame(plain, meta, None if roles.is_one_value else prefix, path))
         if roles.value in plain or (meta.flag and meta.flag.fault and roles.checks):  # a failed one may lack it
             self._record(plain.get(roles.value or ""), prefix, None if listed else _name(node, roles), meta)
@@ -222,9 +220,8 @@ class DocumentDecoder:
                 continue
             inner_prefix, inner_path = prefix if key == roles.value else f"{prefix}{key}.", f"{path}{key}."
             if type(child) is list:
-                self._list(
-                    child, prefix if key in roles.records else inner_prefix, inner_prefix, inner_path, meta, depth
-                )
+                shared = prefix if key in roles.records else inner_prefix
+                self._list(child, shared, inner_prefix, inner_path, meta, depth)
             elif key in roles.fields:
                 name, labels = _name(node, roles), node.get(roles.labels or "")
                 if name is not None and isinstance(labels, dict):
@@ -235,7 +232,7 @@ class DocumentDecoder:
             elif key in roles.failures:
                 self._enter(prefix, path, depth, len(child))
                 faults = ((name, check_error("its error", code)) for name, code in child.items())
-                self._frames += (Frame({name: None}, replace(meta, flag=f), prefix) for name, f in faults if f)
+                self._frames += (Frame({name: None}, meta.flagged(flag), prefix) for name, flag in faults if flag)
             else:
                 self._object(child, self._roles[tuple(child)], inner_prefix, inner_path, meta, depth)
 

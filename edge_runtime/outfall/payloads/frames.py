@@ -7,6 +7,7 @@ from datetime import UTC, datetime, tzinfo
 from typing import TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from outfall.times import SECOND, from_datetime
 
@@ -56,6 +57,9 @@ class Metadata(Struct, frozen=True, gc=False):
     time_fault: str | None = None  # why the time that was sent cannot be used
     flag: Flag | None = None
     historical: bool = False
+
+    def flagged(self, flag: Flag | None) -> "Metadata":
+        return replace(self, flag=worse(self.flag, flag))
 
 
 class Frame(Struct, gc=False):

@@ -11,7 +11,7 @@ from paho.mqtt.matcher import MQTTMatcher
 from outfall.errors import OutfallError, suggest
 from outfall.payloads.frames import WHOLE, Flag, quote
 from outfall.site import SPARKPLUG, Tag
-from outfall.values import BELOW, parse_number, parse_result
+from outfall.values import BELOW, check_result, parse_number
 
 # NAMUR NE 43: a current loop signals a failure with 3.6 mA or less, or with 21 mA or more.
 _LIVE_LOOP = {(4.0, 20.0): (3.6, 21.0), (4000.0, 20000.0): (3600.0, 21000.0)}
@@ -42,8 +42,9 @@ class Binding:
             raise ValueError(flag.fault)
         censored = flag.censored if flag else 0
         if isinstance(raw, str):
-            self.unit = self.unit or parse_number(raw).unit  # a tag with no unit keeps to the first that it is sent
-            number = parse_result(raw, self.unit)
+            number = parse_number(raw)
+            self.unit = self.unit or number.unit  # a tag with no unit keeps to the first that it is sent
+            check_result(number, self.unit)
             value, censored = number.value, number.censored or censored
         elif isinstance(raw, int | float):
             value = float(raw) if abs(raw) < _HUGE else math.nan

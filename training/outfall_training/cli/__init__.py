@@ -1,1 +1,1 @@
-"""The workstation's commands, one module each."""
+"""The workstation's commands. They parse arguments and print; the work is done in the other packages."""

@@ -2,7 +2,6 @@
 
 from argparse import ArgumentParser, Namespace
 from collections import defaultdict
-from datetime import tzinfo
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,10 +13,8 @@ from outfall.files import write_atomically
 from outfall.payloads.discovery import Survey, match_columns
 from outfall.site import Broker, Site, Tag
 from outfall.times import DAY, SECOND, Duration, to_datetime
-from outfall_training.drafting.columns import slug, survey_columns
-from outfall_training.drafting.text import Draft, choose_step
-from outfall_training.history.catalogue import open_sources
-from outfall_training.history.conventions import Conventions
+from outfall_training.drafting.columns import slug
+from outfall_training.drafting.draft import Draft, draft_site
 from outfall_training.outputs import check_file
 from outfall_training.tables import counted, listed
 from outfall_training.terminal import console
@@ -44,27 +41,19 @@ def run(arguments: Namespace) -> None:
         raise OutfallError(f"{output} exists; choose another name, or give --force to replace a site file")
     name, timezone = arguments.name or slug(output.stem).replace("_", "-") or "plant", arguments.timezone or "UTC"
     try:
-        step, broker = arguments.step, Broker(arguments.listen) if arguments.listen else Broker()
-        site = Site(name, Duration(DAY) if step is None else step, {"tag": Tag()}, timezone, broker=broker)
+        step = Duration(DAY) if arguments.step is None else arguments.step
+        broker = Broker(arguments.listen) if arguments.listen else Broker()
+        conventions = timezone, arguments.date_order, arguments.decimal, tuple(arguments.good_quality)
+        site = Site(name, step, {"tag": Tag()}, *conventions, broker=broker)
     except ValueError as error:
         raise OutfallError(str(error)) from None
-    conventions = Conventions(timezone, arguments.date_order, arguments.decimal, tuple(arguments.good_quality))
-    sources = open_sources(arguments.history, conventions)
-    columns = survey_columns(sources)
-    draft = Draft(
-        name=name, conventions=conventions, step=step or choose_step(columns), columns=columns, url=broker.url
-    )
-    if not draft.tags:
-        raise OutfallError(
-            f"no column of {arguments.history[0]} holds numbers that change; export the plant's readings"
-        )
-    for source in sources:
-        for note in source.sheet.notes:
-            console.print(f"{source.sheet}: {note}")
+    draft = draft_site(site, arguments.history, keep_step=arguments.step is not None)
+    for note in draft.notes:
+        console.print(note)
     if arguments.listen:
         draft = _with_topics(draft, site, arguments.duration)
     write_atomically(output, draft.text().encode())
-    _summarise(draft, output, site.zone)
+    _summarise(draft, output)
     if not arguments.timezone:
         console.print("Times that carry no zone are taken as UTC. If they are local, set timezone in the site file.")
 
@@ -83,15 +72,17 @@ def _with_topics(draft: Draft, site: Site, duration: Duration) -> Draft:
     return replace(draft, heard=heard, topics=topics)
 
 
-def _summarise(draft: Draft, output: Path, zone: tzinfo) -> None:
+def _summarise(draft: Draft, output: Path) -> None:
     left_out = defaultdict(list)
     for column in draft.left_out:
         left_out[column.flaw].append(column.channel.name)
     for flaw, names in left_out.items():
         console.print(f"Left out ({flaw}): {listed(names)}")
     sensors, labs = counted(len(draft.sensors), "sensor"), counted(len(draft.tags) - len(draft.sensors), "lab tag")
-    console.print(f"Wrote {output} with {sensors} and {labs}, at a step of {draft.step}")
+    console.print(f"Wrote {output} with {sensors} and {labs}, at a step of {draft.site.step}")
     first, last = min(tag.times[0] for tag in draft.tags), max(tag.times[-1] for tag in draft.tags)
-    start, split, end = (to_datetime(int(time), zone).date() for time in (first, first + (last - first) * 2 // 3, last))
+    start, split, end = (
+        to_datetime(int(time), draft.site.zone).date() for time in (first, first + (last - first) * 2 // 3, last)
+    )
     advice = f"; to keep a third back for a backtest, train --until {split}" if split > start else ""
     console.print(f"The history runs from {start} to {end}{advice}")

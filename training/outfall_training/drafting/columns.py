@@ -15,15 +15,17 @@ from outfall.engine.blocks import Floats, Ints
 from outfall.errors import OutfallError
 from outfall.site import Tag
 from outfall.times import DAY, HOUR
-from outfall_training.history.catalogue import Source
-from outfall_training.history.channel import Channel, Readings
-from outfall_training.history.merging import check_same_quantity, merge
-from outfall_training.history.record import Kind
+from outfall_training.history.channel import Channel, ChannelCells
+from outfall_training.history.reading import check_same_quantity, merge
 from outfall_training.history.roles import bare
+from outfall_training.history.series import CellStatus
+from outfall_training.history.sources import SourceSheet
 from outfall_training.tables import fold
-from outfall_training.tables.units import split_unit
+from outfall_training.tables.header import split_unit
 
+# What loggers write for no value. One counts as such only if it is over twice as large as any other reading.
 _MISSING_CODES = (-9999.0, -999.0, -99999.0, -999.9, -6999.0, -32768.0, 9999.0, 99999.0, 32767.0, 65535.0)
+_LONG_ENOUGH = 20  # readings; fewer may be constant, or count up, by chance
 _LABELS = re.compile(r"(is)?(events?|labels?|anomaly|ereignis)")
 _COUNTER = re.compile(r"|id|nr|row|index|record|table|unnamed\d*|millitm|timems|(sample|lab)(id|no|number)")
 _OXYGEN_DEMAND = re.compile(r"(?<![a-z])(c?bod|bsb|dbo|bzv)")
@@ -33,7 +35,7 @@ _LAB_TEST = re.compile(
 
 
 @dataclass
-class Column:
+class DraftColumn:
     tag: str
     channel: Channel
     sheet: str | None  # set only where the name alone would be ambiguous
@@ -69,20 +71,23 @@ class Column:
             return "no numbers"
         if self.words > 10 * len(self.values):
             return "hardly any numbers"
-        if _COUNTER.fullmatch(bare(self.channel.name)):
+        is_long = len(self.values) > _LONG_ENOUGH
+        if _COUNTER.fullmatch(bare(self.channel.name)) or (is_long and (np.diff(self.values) == 1).all()):
             return "a counter"
-        if len(self.values) > 20 and (np.diff(self.values) == 1).all():
-            return "a counter"
-        if len(self.values) > 20 and np.ptp(self.values) == 0 and not self.is_censored:
+        if is_long and np.ptp(self.values) == 0 and not self.is_censored:
             return f"always {self.values[0]:g}"
         return None
 
 
-def survey_columns(sources: list[Source]) -> list[Column]:
+def survey_columns(sources: list[SourceSheet]) -> list[DraftColumn]:
+    """A column is a lab's if it is filled seldom, and is either rarer than the others or looks like a lab test."""
     alike = defaultdict(list)
     for source in sources:
         flags = {
-            quality.column for channel in source.channels for quality in channel.qualities if not quality.may_be_data
+            quality.column
+            for channel in source.channels
+            for quality in channel.quality_columns
+            if not quality.may_be_data
         }
         channels = [channel for channel in source.channels if channel.name and channel.column not in flags]
         loosely = Counter((fold(channel.name), channel.point) for channel in channels)
@@ -91,23 +96,19 @@ def survey_columns(sources: list[Source]) -> list[Column]:
             if exactly[channel.name, channel.point] > 1:
                 source.sheet.notes.append(f"left out column {channel.column + 1}, as another is named {channel.name!r}")
             else:
-                alike[channel.name if loosely[fold(channel.name), channel.point] > 1 else fold(channel.name)].append(
-                    channel
-                )
-    columns = [column for channels in alike.values() for column in _tell_apart(channels)]
+                needs_case = loosely[fold(channel.name), channel.point] > 1
+                alike[channel.name if needs_case else fold(channel.name)].append(channel)
+    columns = [column for channels in alike.values() for column in _split_by_point_or_sheet(channels)]
     taken = {"time"}
     for column in columns:
         names = chain([column.tag], (f"{column.tag}_{number}" for number in count(2)))
         column.tag = next(name for name in names if name not in taken)
         taken.add(column.tag)
-    sound = [column for column in columns if not column.flaw]
-    finest = min((column.interval for column in sound), default=DAY)
-    for column in sound:
-        interval, is_test = column.interval, column.is_censored or bool(_LAB_TEST.search(column.tag))
-        is_rare = interval > 2 * finest
-        column.is_lab = (interval >= 12 * HOUR and (is_rare or is_test)) or (
-            interval >= 4 * HOUR and is_rare and is_test
-        )
+    usable = [column for column in columns if not column.flaw]
+    finest = min((column.interval for column in usable), default=DAY)
+    for column in usable:
+        signs = (column.interval > 2 * finest) + (column.is_censored or bool(_LAB_TEST.search(column.tag)))
+        column.is_lab = signs > 0 and column.interval >= (4 if signs == 2 else 12) * HOUR
     return columns
 
 
@@ -117,14 +118,14 @@ def slug(text: str) -> str:
     return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFC", plain))[:100].strip("_")
 
 
-def _tell_apart(channels: list[Channel]) -> Iterator[Column]:
+def _split_by_point_or_sheet(channels: list[Channel]) -> Iterator[DraftColumn]:
     """Channels of one name are one column, unless they differ by sample point or by sheet."""
     by_point = defaultdict(list)
     for channel in channels:
         by_point[fold(channel.point)].append(channel.read(Tag(unit=channel.unit)))
-    is_crowded = len({id(channel.sheet) for channel in channels}) < len(channels)
+    shares_a_sheet = len({id(channel.sheet) for channel in channels}) < len(channels)
     everything = [part for parts in by_point.values() for part in parts]
-    if not is_crowded and _agree(everything):
+    if not shares_a_sheet and _agree(everything):
         yield _column(everything, None, None)
         return
     for parts in by_point.values():
@@ -135,7 +136,7 @@ def _tell_apart(channels: list[Channel]) -> Iterator[Column]:
         yield from (_column(same, sheet, point) for sheet, same in _by_sheet(parts))
 
 
-def _by_sheet(parts: list[Readings]) -> Iterator[tuple[str, list[Readings]]]:
+def _by_sheet(parts: list[ChannelCells]) -> Iterator[tuple[str, list[ChannelCells]]]:
     """The parts of one export stay together, if a pattern such as `scada-*` picks them out."""
     named = defaultdict(list)
     has_sheets = len({part.channel.sheet.name for part in parts}) > 1
@@ -153,7 +154,7 @@ def _by_sheet(parts: list[Readings]) -> Iterator[tuple[str, list[Readings]]]:
             yield first, named.pop(first)
 
 
-def _agree(parts: list[Readings]) -> bool:
+def _agree(parts: list[ChannelCells]) -> bool:
     try:
         check_same_quantity(parts)
     except OutfallError:
@@ -161,14 +162,16 @@ def _agree(parts: list[Readings]) -> bool:
     return True
 
 
-def _column(parts: list[Readings], sheet: str | None, point: str | None) -> Column:
+def _column(parts: list[ChannelCells], sheet: str | None, point: str | None) -> DraftColumn:
     channel = parts[0].channel
-    times, values, kinds = merge(parts, is_lab=False)
-    good = kinds < Kind.OUT_OF_RANGE
+    times, values, statuses = merge(parts, is_lab=False)
+    good = statuses < CellStatus.OUT_OF_RANGE
     ordinary = np.abs(values[good & ~np.isin(values, _MISSING_CODES)]).max(initial=0)
     missing = [code for code in _MISSING_CODES if abs(code) / 2 > ordinary and (values == code).any()]
     good &= ~np.isin(values, missing)
     name = " ".join([re.sub(r"[\W\d_]*\*$|\.\w+(\.gz)?$", "", sheet or ""), point or "", split_unit(channel.name)[0]])
-    words = int((kinds == Kind.WORD).sum())
-    is_censored = bool(np.isin(kinds, (Kind.BELOW, Kind.NOT_DETECTED)).any())
-    return Column(slug(name) or "tag", channel, sheet, point, times[good], values[good], missing, is_censored, words)
+    words = int((statuses == CellStatus.WORD).sum())
+    is_censored = bool(np.isin(statuses, (CellStatus.BELOW, CellStatus.NOT_DETECTED)).any())
+    return DraftColumn(
+        slug(name) or "tag", channel, sheet, point, times[good], values[good], missing, is_censored, words
+    )

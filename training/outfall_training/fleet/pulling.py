@@ -16,7 +16,7 @@ from outfall.site import Site
 from outfall.times import Duration, format_time
 from outfall.updates.record import Results, Steps, Stretch, Verdict
 from outfall_training.fleet.fetching import Pages, read_page
-from outfall_training.history.events import VERDICT_SUFFIX
+from outfall_training.history.sources import VERDICT_SUFFIX
 from outfall_training.tables import counted, write_csv
 
 _TIME = "\0time"  # no tag has this name

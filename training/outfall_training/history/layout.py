@@ -10,38 +10,43 @@ import polars as pl
 
 from outfall.errors import OutfallError
 from outfall_training.history import roles
-from outfall_training.history.channel import Channel
-from outfall_training.history.quality import QualityColumn
+from outfall_training.history.channel import Channel, QualityColumn
 from outfall_training.history.timeline import Timeline
 from outfall_training.tables import Heading, Sheet, fold
-from outfall_training.tables.header import NUMBER, tidy_cell
-from outfall_training.tables.units import split_unit
+from outfall_training.tables.header import NUMBER, split_unit, tidy_cell
 
-_MOST_SERIES = 20_000
+_MOST_SERIES = 20_000  # as many as a wide table may have columns
 _STREAM = re.compile("influent|effluent|inlet|outlet|zulauf|ablauf", re.IGNORECASE)
-_CUT = re.compile(r"[\W_]+|(?<=[a-z\d])(?=[A-Z])")
+# Where a heading may divide into a name and a suffix, as `NH4_qc` and `nh4Quality` do.
+_WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z\d])(?=[A-Z])")
 
 
 def find_channels(sheet: Sheet, timelines: list[Timeline]) -> list[Channel]:
+    """A sheet is long if it has a column of names, and either a column headed as the value or only one of numbers.
+
+    Names are known by their heading, or else by telling apart rows that share a time. Any other sheet is wide. In
+    both layouts, columns that name sample points split each quantity into a channel for each point.
+    """
     timed = {column for timeline in timelines for column in timeline.columns}
     _name_blank_headings(sheet, timed if timelines[1:] else set())
     free = [column for column, heading in enumerate(sheet.headings) if column not in timed and heading.text]
     numeric = [column for column in free if any(map(NUMBER.fullmatch, sheet.samples[column]))]
-    worded = [column for column in free if column not in numeric and sheet.samples[column]]
-    timeline, values = _best(timelines), roles.having(sheet, roles.VALUE, free)
-    names = roles.having(sheet, roles.NAME + (roles.VAGUE_NAME if values else []), worded)
-    names += roles.having(sheet, roles.NAME[:3] + roles.IDENTIFIER, (c for c in numeric if _is_coded(sheet, c)))
-    points = [c for c in roles.having(sheet, roles.POINT, free) if c in worded or _is_coded(sheet, c)]
+    textual = [column for column in free if column not in numeric and sheet.samples[column]]
+    timeline, values = _best_timeline(timelines), roles.having(sheet, roles.VALUE, free)
+    names = roles.having(sheet, roles.NAME + (roles.VAGUE_NAME if values else []), textual)
+    identifiers = [column for column in numeric if _holds_identifiers(sheet, column)]
+    names += roles.having(sheet, roles.NAME[:3] + roles.IDENTIFIER, identifiers)  # a tag, variable or parameter
+    points = [c for c in roles.having(sheet, roles.POINT, free) if c in textual or _holds_identifiers(sheet, c)]
     if names or not values:
-        points += [c for c in worded if c not in names + points and _names_streams(sheet, c)]
+        points += [c for c in textual if c not in names + points and _names_sample_points(sheet, c)]
     readings = [c for c in numeric if c not in names + points and not roles.having(sheet, roles.QUALITY, [c])]
-    unheard_of = _separating(timeline, names[:1] + points, worded, (values + readings)[0]) if values + readings else []
+    separating = _separating_column(timeline, names[:1] + points, textual, values + readings)
     if len(readings) <= 1 and not names:
-        names = unheard_of or (points[-1:] if values else [])
-    points = [column for column in points + unheard_of if column not in names[:1]]
+        names = separating or (points[-1:] if values else [])
+    points = [column for column in points + separating if column not in names[:1]]
     if names and (values or len(readings) == 1):
-        return list(_long(timeline, names, values or readings, points, free))
-    channels = list(_wide(timelines, [column for column in free if column not in points], numeric))
+        return list(_long_channels(timeline, names, values or readings, points, free))
+    channels = list(_wide_channels(timelines, [column for column in free if column not in points], numeric))
     if not points:
         return channels
     return [replace(channel, rows=rows, points=keys) for keys, rows in _groups(sheet, points) for channel in channels]
@@ -60,48 +65,47 @@ def _name_blank_headings(sheet: Sheet, own_times: set[int]) -> None:
             sheet.headings[column] = Heading(f"{sheet.headings[column - 1].name} quality")
 
 
-def _names_streams(sheet: Sheet, column: int) -> bool:
+def _names_sample_points(sheet: Sheet, column: int) -> bool:
     cells = sheet.samples[column]
     is_full = sheet.columns[column].null_count() * 2 < len(sheet.columns[column])
     return is_full and sum(bool(_STREAM.search(cell)) for cell in cells) * 2 > len(cells) >= len(set(cells)) * 2 > 2
 
 
-def _is_coded(sheet: Sheet, column: int) -> bool:
+def _holds_identifiers(sheet: Sheet, column: int) -> bool:
     """Whether numbers identify something, as opposed to a column of readings that is called Sensor."""
     return all(re.fullmatch(r"\d+|.*[^\d.,e+-].*", cell) for cell in sheet.samples[column])
 
 
-def _best(timelines: list[Timeline]) -> Timeline:
+def _best_timeline(timelines: list[Timeline]) -> Timeline:
     """Of several times for one row: when it was sampled, the end of its period, and one that gives its zone."""
 
-    def merit(timeline: Timeline) -> tuple[bool, ...]:
+    def preference(timeline: Timeline) -> tuple[bool, ...]:
         heading, cells = timeline.sheet.headings[timeline.date[0]], timeline.sheet.samples[timeline.date[0]]
         is_full = timeline.text.null_count() * 2 <= len(timeline.text)
-        has_role = (roles.rank(heading, role) is not None for role in (roles.PAPERWORK, roles.SAMPLED, roles.TIME))
-        paperwork, sampled, is_time = has_role
-        is_end = roles.rank(heading, roles.END) is not None
-        is_time = is_time and roles.rank(heading, roles.START + roles.END) is None
+        is_start, is_end = roles.has(heading, roles.START), roles.has(heading, roles.END)
+        is_time = roles.has(heading, roles.TIME) and not (is_start or is_end)
+        is_measured, is_sampled = not roles.has(heading, roles.ADMINISTRATIVE), roles.has(heading, roles.SAMPLED)
         has_clock = timeline.clock is not None or ":" in cells[0]
         is_utc = "utc" in heading.text.lower() or bool(re.search(r":\d\d.*(Z|[+-]\d\d:?\d\d)$", cells[0]))
-        return not paperwork, is_full, sampled, len(set(cells)) > 1, is_time, is_end, has_clock, is_utc
+        return is_measured, is_full, is_sampled, len(set(cells)) > 1, is_time, is_end, has_clock, is_utc
 
-    return max(timelines, key=merit) if timelines[1:] else timelines[0]
+    return max(timelines, key=preference) if timelines[1:] else timelines[0]
 
 
-def _separating(timeline: Timeline, keys: list[int], worded: list[int], value: int) -> list[int]:
+def _separating_column(timeline: Timeline, keys: list[int], textual: list[int], values: list[int]) -> list[int]:
     """A column of words, under any heading, that tells apart rows which otherwise keep sharing their time."""
     sheet = timeline.sheet
-    notes = roles.having(sheet, roles.QUALITY + roles.UNIT, worded)
-    candidates = [column for column in worded if column not in keys + notes and len(set(sheet.samples[column])) > 1]
-    if not candidates:
+    notes = roles.having(sheet, roles.QUALITY + roles.UNIT, textual)
+    candidates = [column for column in textual if column not in keys + notes and len(set(sheet.samples[column])) > 1]
+    if not (candidates and values):
         return []
 
     def distinct(*columns: int) -> int:
         cells = [timeline.text.rename("time"), *(sheet.columns[c].rename(str(c)) for c in {*keys, *columns})]
         return pl.DataFrame(cells).hash_rows().n_unique()
 
-    stamps, readings = distinct(), distinct(value)
-    if readings < stamps * 1.3:
+    stamps, readings = distinct(), distinct(values[0])
+    if readings < stamps * 1.3:  # a few corrections or a repeated hour also share times
         return []
     candidates.sort(key=lambda column: sheet.columns[column].n_unique())
     repeating = (column for column in candidates if sheet.columns[column].n_unique() <= max(stamps, readings / 2))
@@ -123,17 +127,13 @@ def _groups(sheet: Sheet, keys: list[int]) -> Iterator[tuple[list[str], pl.Serie
     return ((texts, pl.concat(parts).sort()) for texts, parts in groups.values() if any(texts))
 
 
-def _long(
+def _long_channels(
     timeline: Timeline, names: list[int], values: list[int], points: list[int], free: list[int]
 ) -> Iterator[Channel]:
     sheet = timeline.sheet
-    flags = roles.having(sheet, roles.QUALITY, free)
-    qualities = [QualityColumn(sheet, timeline.conventions, column) for column in flags]
-    if opc := [quality for quality in qualities if quality.is_opc]:
-        qualities = opc[:1]
-    qualities += [
-        QualityColumn(sheet, timeline.conventions, c, True) for c in roles.having(sheet, roles.SAMPLE_TYPE, free)
-    ]
+    flags = [QualityColumn(sheet, timeline.site, column) for column in roles.having(sheet, roles.QUALITY, free)]
+    flags = [flag for flag in flags if flag.is_opc][:1] or flags
+    flags += [QualityColumn(sheet, timeline.site, c, True) for c in roles.having(sheet, roles.SAMPLE_TYPE, free)]
     unit, limit = (next(iter(roles.having(sheet, role, free)), None) for role in (roles.UNIT, roles.LIMIT))
     for (name, *where), rows in _groups(sheet, [names[0], *points]):
         where = list(filter(None, where))
@@ -144,44 +144,44 @@ def _long(
         if unit is not None:
             own_unit = tidy_cell(min(sheet.columns[unit].gather(rows).drop_nulls().mode(), default=""))
         own_unit = own_unit or sheet.headings[value].unit
-        yield Channel(name, aliases, own_unit, where, timeline, value, rows, qualities, unit, limit)
+        yield Channel(name, aliases, own_unit, where, timeline, value, rows, flags, unit, limit)
 
 
-def _wide(timelines: list[Timeline], columns: list[int], numeric: list[int]) -> Iterator[Channel]:
+def _wide_channels(timelines: list[Timeline], columns: list[int], numeric: list[int]) -> Iterator[Channel]:
     sheet = timelines[0].sheet
-    qualities, owners = _qualities(timelines[0], columns), _owners(timelines, columns, numeric)
+    flags, timeline_of = _quality_columns(timelines[0], columns), _timeline_by_column(timelines, columns, numeric)
     units = defaultdict(set)
     for heading in sheet.headings:
         units[heading.group, heading.text].add(heading.unit)
     for column in columns:
-        heading, timeline = sheet.headings[column], owners[column]
+        heading, timeline = sheet.headings[column], timeline_of[column]
         name = heading.text
         if heading.unit and len(units[heading.group, name]) > 1:  # a concentration and its load
             name = f"{name} ({heading.unit})"
         aliases = [heading.name, re.sub(r"(?i)[ ._]+\(?value ?y?\)?$", "", name), *heading.others]
         aliases += [f"{heading.group} {name}", f"{heading.name} ({heading.unit})", f"{heading.name} [{heading.unit}]"]
-        if roles.rank(heading, roles.VALUE) is not None:  # its name is above it, or is the file's
+        if roles.has(heading, roles.VALUE):  # its name is above it, or is the file's
             name, aliases = heading.group or name, [*aliases, name, sheet.name or sheet.path.stem]
         points = [heading.group] if heading.group not in ("", name) else []
-        yield Channel(name, aliases, heading.unit, points, timeline, column, qualities=qualities.get(column, []))
+        yield Channel(name, aliases, heading.unit, points, timeline, column, quality_columns=flags.get(column, []))
 
 
-def _owners(timelines: list[Timeline], columns: list[int], numeric: list[int]) -> dict[int, Timeline]:
+def _timeline_by_column(timelines: list[Timeline], columns: list[int], numeric: list[int]) -> dict[int, Timeline]:
     """Where each tag has a time column of its own, that stands on its left; in a mirrored table, on its right."""
     headings = timelines[0].sheet.headings
-    measured = [each for each in timelines if roles.rank(headings[each.date[0]], roles.PAPERWORK) is None] or timelines
+    measured = [each for each in timelines if not roles.has(headings[each.date[0]], roles.ADMINISTRATIVE)] or timelines
     variety = [len(set(cells)) / len(cells) for cells in (each.sheet.samples[each.date[0]] for each in measured)]
     measured = [each for each, share in zip(measured, variety, strict=True) if 2 * share > max(variety)]
     runs: dict[int, list[Timeline]] = {}  # by how many columns of numbers come before
     for timeline in measured:
         runs.setdefault(bisect(numeric, timeline.date[0]), []).append(timeline)
-    best = [_best(run) for run in runs.values()]
+    best = [_best_timeline(run) for run in runs.values()]
     places = [timeline.date[0] for timeline in best]
     is_mirrored = 0 not in runs and len(numeric) in runs
     return {c: best[min(max(bisect(places, c) - (not is_mirrored), 0), len(best) - 1)] for c in columns}
 
 
-def _qualities(timeline: Timeline, columns: list[int]) -> dict[int, list[QualityColumn]]:
+def _quality_columns(timeline: Timeline, columns: list[int]) -> dict[int, list[QualityColumn]]:
     """`NH4 quality` is about NH4. A bare `Quality` is about its neighbour if there are several, and else about all."""
     sheet, found = timeline.sheet, defaultdict(list)
     by_name = {roles.bare(re.sub(r"(?i)\Wvalue ?y?\W?$|_value$", "", sheet.headings[c].name)): c for c in columns}
@@ -197,10 +197,10 @@ def _qualities(timeline: Timeline, columns: list[int]) -> dict[int, list[Quality
             if may_be_data and len(about) > 1:
                 continue
         else:
-            cuts = ((roles.bare(text[: cut.start()]), roles.bare(text[cut.start() :])) for cut in _CUT.finditer(text))
-            pairs = [pair for a, b in cuts for pair in ((a, b), (b, a))]
+            cuts = [cut.start() for cut in _WORD_BREAK.finditer(text)]
+            pairs = [(roles.bare(text[:cut]), roles.bare(text[cut:]))[::order] for cut in cuts for order in (1, -1)]
             about = [by_name[name] for name, rest in pairs if name in by_name and _is_suffix(rest)][:1]
-        quality = QualityColumn(sheet, timeline.conventions, column, may_be_data)
+        quality = QualityColumn(sheet, timeline.site, column, may_be_data)
         for other in about:
             found[other].append(quality)
     return found

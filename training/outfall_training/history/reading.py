@@ -1,24 +1,31 @@
-"""A site's tags and labels, read from a set of files."""
+"""A site's tags and labels, read from a set of files and merged into one series each."""
 
 from collections.abc import Iterable, Sequence
-from itertools import product
+from itertools import combinations, product
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 from msgspec.structs import replace
 
+from outfall.engine.blocks import Floats, Ints
 from outfall.engine.grid import step_of
 from outfall.errors import OutfallError, suggest
 from outfall.site import Site, Tag
 from outfall.times import DAY
 from outfall.units import unit_key
 from outfall.values import ABOVE, BELOW
-from outfall_training.history.catalogue import Source, explain_absence, find_column, open_sources
-from outfall_training.history.channel import Channel, Readings
-from outfall_training.history.conventions import Conventions
-from outfall_training.history.events import VERDICT_SUFFIX, read_labels, read_verdicts
-from outfall_training.history.merging import check_same_quantity, merge
-from outfall_training.history.record import Episode, History, Kind, Series, Tally
+from outfall_training.history.channel import Channel, ChannelCells
+from outfall_training.history.series import CellCounts, CellStatus, Episode, History, Series
+from outfall_training.history.sources import (
+    VERDICT_SUFFIX,
+    SourceSheet,
+    explain_absence,
+    find_column,
+    open_sources,
+    read_labels,
+    read_verdicts,
+)
 from outfall_training.report.parts import Note
 from outfall_training.tables import counted, fold, listed
 
@@ -27,7 +34,7 @@ def read_history(
     site: Site, paths: Sequence[Path], *, until: int | None = None, needs: Iterable[str] | None = None
 ) -> History:
     """`needs` is the tags that must be found, by default all. Others are read if they are there."""
-    reader = _Reader(site, open_sources(paths, Conventions.of(site)), until)
+    reader = _HistoryReader(site, open_sources(paths, site), until)
     needed = set(site.tags if needs is None else needs)
     history = History({}, {}, {}, reader.notes)
     for name in site.tags:
@@ -39,16 +46,16 @@ def read_history(
     return history
 
 
-class _Reader:
-    def __init__(self, site: Site, sources: list[Source], until: int | None) -> None:
+class _HistoryReader:
+    def __init__(self, site: Site, sources: list[SourceSheet], until: int | None) -> None:
         self.site, self.sources, self.until = site, sources, until
-        self.records = [source for source in sources if source.is_record_of(site)]
+        self.records = [source for source in sources if source.is_outfall_output(site)]
         self.exports = [source for source in sources if source not in self.records]
         self.notes: list[Note] = []
         self._claimed = {fold(tag.column) for tag in site.tags.values() if tag.column}
         self._used: set[Channel] = set()
 
-    def find(self, name: str, is_needed: bool) -> list[Readings]:
+    def find(self, name: str, is_needed: bool) -> list[ChannelCells]:
         tag = self.site.tags[name]
         column = tag.column or name
         try:
@@ -62,29 +69,29 @@ class _Reader:
             check_same_quantity(parts)
         except OutfallError as error:
             raise OutfallError(f"tags.{name}: {error}") from None
-        # Our own files hold steps' means. Where an export has the readings of a step, those count.
+        # Files from `tidy` and `pull` hold steps' means. An export's own readings count before them.
         records = [self._read(name, channel, is_record=True) for channel in recorded]
         for record, part in product(records, parts):
             covered = step_of(part.times[~np.isnan(part.values)], self.site.step)
-            record.kinds[np.isin(step_of(record.times, self.site.step), covered)] = Kind.REPEATED
+            record.statuses[np.isin(step_of(record.times, self.site.step), covered)] = CellStatus.REPEATED
         return records + parts
 
-    def combine(self, name: str, parts: list[Readings]) -> tuple[Series, Tally]:
+    def combine(self, name: str, parts: list[ChannelCells]) -> tuple[Series, CellCounts]:
         tag = self.site.tags[name]
-        times, values, kinds = merge(parts, tag.is_lab)
-        censored = np.int8(BELOW) * (kinds == Kind.BELOW) + np.int8(ABOVE) * (kinds == Kind.ABOVE)
+        times, values, statuses = merge(parts, tag.is_lab)
+        censored = np.int8(BELOW) * (statuses == CellStatus.BELOW) + np.int8(ABOVE) * (statuses == CellStatus.ABOVE)
         low, high = tag.bounds
-        kinds[(kinds < Kind.OUT_OF_RANGE) & ((values < low) | (values > high))] = Kind.OUT_OF_RANGE
+        statuses[(statuses < CellStatus.OUT_OF_RANGE) & ((values < low) | (values > high))] = CellStatus.OUT_OF_RANGE
         if self.until is not None:
-            kinds[times > self.until] = Kind.TOO_LATE
+            statuses[times > self.until] = CellStatus.TOO_LATE
         units = {unit_key(unit): unit for unit in (tag.unit, *(part.unit for part in parts)) if unit}
-        if len(units) > 1 and not (kinds == Kind.OTHER_UNIT).any():
+        if len(units) > 1 and not (statuses == CellStatus.OTHER_UNIT).any():
             shown = " and ".join(units.values())
             self.notes.append(Note(f"{name} is given in {shown}; units are not converted", warning=True))
-        kept, counts = kinds < Kind.OTHER_UNIT, np.bincount(kinds, minlength=len(Kind)).tolist()
+        kept, counts = statuses < CellStatus.OTHER_UNIT, np.bincount(statuses, minlength=len(CellStatus)).tolist()
         words = list(dict.fromkeys(word for part in parts for word in part.words))
         series = Series(times[kept], values[kept], censored[kept] if censored[kept].any() else None)
-        return series, Tally([str(part.channel) for part in parts], counts, words)
+        return series, CellCounts([str(part.channel) for part in parts], counts, words)
 
     def _listed_events(self) -> list[tuple[str, Episode]]:
         """Each with its detector's name, or with none if it is about them all."""
@@ -115,8 +122,8 @@ class _Reader:
                 self.notes.append(Note(f"Labels for {name}: {counts}"))
         return labels
 
-    def describe(self, source: Source) -> list[Note]:
-        flags = {quality.column for channel in source.channels for quality in channel.qualities}
+    def describe(self, source: SourceSheet) -> list[Note]:
+        flags = {quality.column for channel in source.channels for quality in channel.quality_columns}
         unused = [channel for channel in source.channels if channel not in self._used and channel.column not in flags]
         names = list(dict.fromkeys(f"{channel.point} {channel.name}".strip()[:40] for channel in unused))
         notes = [Note(f"{source.sheet}: {note}", warning=True) for note in source.sheet.notes]
@@ -126,7 +133,7 @@ class _Reader:
             notes.append(Note(f"{source.sheet}: no tag reads {listed(names)}"))
         return notes
 
-    def _read(self, name: str, channel: Channel, is_record: bool = False) -> Readings:
+    def _read(self, name: str, channel: Channel, is_record: bool = False) -> ChannelCells:
         readings = self._use(channel).read(self.site.tags[name])
         if self.site.tags[name].composite:
             for row, stamped in enumerate(readings.times.tolist()):
@@ -136,7 +143,7 @@ class _Reader:
                 readings.times[row] = sampled
         return readings
 
-    def _is_list(self, source: Source) -> bool:
+    def _is_list(self, source: SourceSheet) -> bool:
         """Averages over periods have a start and an end too, but those are read as tags."""
         return source.events is not None and self._used.isdisjoint(source.channels)
 
@@ -146,7 +153,7 @@ class _Reader:
 
 
 def _join(episodes: list[Episode]) -> list[Episode]:
-    """Files that overlap tell of the same event, or of parts of it."""
+    """Files that overlap may each hold an event, or a part of it."""
     joined: list[Episode] = []
     for episode in sorted(episodes):
         if joined and episode.start <= joined[-1].end:
@@ -154,3 +161,77 @@ def _join(episodes: list[Episode]) -> list[Episode]:
         else:
             joined.append(episode)
     return joined
+
+
+def check_same_quantity(parts: list[ChannelCells]) -> None:
+    """Sheets may follow or repeat one another. If two disagree over one period, they measure different things."""
+    for first, second in combinations(parts, 2):
+        if _differ(first, second):
+            sheets = [part.channel.sheet for part in (first, second)]
+            if sheets[0].path == sheets[1].path and sheets[0].name == sheets[1].name:
+                mend = "put each table on a sheet of its own"
+            elif first.channel.point != second.channel.point and first.channel.points and second.channel.points:
+                mend = f'set point = "{first.channel.point}" or point = "{second.channel.point}"'
+            else:
+                names = [sheet.name if sheets[0].name != sheets[1].name else "" for sheet in sheets]
+                options = (f'sheet = "{name or sheet.path.name}"' for name, sheet in zip(names, sheets, strict=True))
+                mend = "set " + " or ".join(options)
+            raise OutfallError(f"{first.channel} and {second.channel} differ over the same period; {mend}")
+
+
+def _differ(first: ChannelCells, second: ChannelCells) -> bool:
+    """Readings that share a time decide it, to within rounding. Where too few do, two sheets that cover one period
+    differ if they are laid out differently, or if the middle halves of their values do not overlap.
+    """
+    one, other = first.channel, second.channel
+    if not (len(first.times) and len(second.times)):
+        return False
+    points = {fold(channel.point) for channel in (one, other) if channel.rows is not None and channel.points}
+    if len(points) > 1:
+        return True
+    start, end = max(first.times[0], second.times[0]), min(first.times[-1], second.times[-1])
+    if start > end:
+        return False
+    (times_a, a), (times_b, b) = (_good_between(part, start, end) for part in (first, second))
+    _, in_a, in_b = np.intersect1d(times_a, times_b, return_indices=True)
+    conflicts = int((~np.isclose(a[in_a], b[in_b], rtol=0.005)).sum())
+    if len(in_a) > 2 * conflicts:
+        return False  # they mostly agree, and the rest are revisions
+    if conflicts >= 3 or conflicts == len(first.times) == len(second.times):
+        return True
+    if 2 * len(a) < len(first.times) and 2 * len(b) < len(second.times):
+        return False  # one follows the other
+    if one.sheet.path == other.sheet.path or not one.sheet.is_like(other.sheet):
+        return True
+    if min(len(a), len(b)) < 5:
+        return False  # a few additions or corrections
+    (low_a, high_a), (low_b, high_b) = np.quantile(a, [0.25, 0.75]), np.quantile(b, [0.25, 0.75])
+    return bool(low_a > high_b or low_b > high_a)
+
+
+def _good_between(part: ChannelCells, start: int, end: int) -> tuple[Ints, Floats]:
+    inside = (part.times >= start) & (part.times <= end) & ~np.isnan(part.values)
+    return part.times[inside], part.values[inside]
+
+
+def merge(parts: list[ChannelCells], is_lab: bool) -> tuple[Ints, Floats, Ints]:
+    """Times, values and statuses. A repeat, or a reading that a later one corrects, has that as its status."""
+    times = np.concatenate([part.times for part in parts])
+    values = np.concatenate([part.values for part in parts])
+    statuses = np.concatenate([part.statuses for part in parts])
+    if (np.diff(times) > 0).all():
+        return times, values, statuses
+    order = np.argsort(times, kind="stable")
+    times, values, statuses = times[order], values[order], statuses[order]
+    # A sensor may give two readings at one time, but a lab's second result is a correction.
+    age = np.arange(len(times)) if is_lab else np.repeat(np.arange(len(parts)), [len(p.times) for p in parts])[order]
+    same = np.diff(times) == 0
+    shared = np.flatnonzero((np.append(same, False) | np.append(False, same)) & (statuses < CellStatus.OTHER_UNIT))
+    table = pl.DataFrame({"time": times[shared], "value": values[shared], "age": age[shared]})
+    precedence = pl.when(pl.col("value").is_nan()).then(-1).otherwise("age")
+    repeated, corrected = table.select(
+        repeated=~pl.struct("time", "value").is_last_distinct(), corrected=precedence < precedence.max().over("time")
+    )
+    statuses[shared[corrected.to_numpy()]] = CellStatus.CORRECTED
+    statuses[shared[repeated.to_numpy()]] = CellStatus.REPEATED
+    return times, values, statuses

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 from outfall_training.tables import Heading, Sheet
 
-Role = list[re.Pattern[str]]
+RoleWords = list[re.Pattern[str]]
 
 
-def _words(text: str) -> Role:
+def _words(text: str) -> RoleWords:
     return [re.compile(word) for word in text.split()]
 
 
@@ -16,7 +16,7 @@ _TIME = "time|date|zeit|datum|tijd|fecha|hora|heure|epoch"
 _NOW = "(?:date)?(?:time|date)?(?:utc|local)?"
 
 SAMPLED = _words(r".*(sampl|collect|probe|entnahme|monster|prél[eè]v|muestr|activitystart).*")
-PAPERWORK = _words(
+ADMINISTRATIVE = _words(
     r".*(analy[sz]|receiv|report|export|print|approv|enter|creat|modif|updat|insert|prep|eingang|calib).*"
 )
 START = _words(rf"(event)?{_NOW}(start|begin|beginn|from|von|onset)(ed)?(at)?{_NOW}")
@@ -64,12 +64,16 @@ def bare(text: str) -> str:
     return re.sub(r"[\W_]+", "", text.casefold())
 
 
-def rank(heading: Heading, role: Role) -> int | None:
+def _rank(heading: Heading, role: RoleWords) -> int | None:
     texts = [bare(text)[:100] for text in (heading.name, *heading.others)]
     return next((place for place, word in enumerate(role) if any(map(word.fullmatch, texts))), None)
 
 
-def having(sheet: Sheet, role: Role, among: Iterable[int]) -> list[int]:
+def has(heading: Heading, role: RoleWords) -> bool:
+    return _rank(heading, role) is not None
+
+
+def having(sheet: Sheet, role: RoleWords, among: Iterable[int] | None = None) -> list[int]:
     """The columns that have a role, surest first."""
-    ranks = ((rank(sheet.headings[column], role), column) for column in among)
+    ranks = ((_rank(sheet.headings[c], role), c) for c in (range(len(sheet.headings)) if among is None else among))
     return [column for _, column in sorted(pair for pair in ranks if pair[0] is not None)]

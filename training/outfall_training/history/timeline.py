@@ -12,25 +12,26 @@ import polars as pl
 
 from outfall.engine.blocks import Ints
 from outfall.errors import OutfallError
+from outfall.site import Site
 from outfall.times import DAY, HOUR, format_time
 from outfall_training.history import roles
-from outfall_training.history.conventions import Conventions
-from outfall_training.history.stamps import CLOCK, SERIAL_DAYS, holds_counts, read_stamps, snap_days, zone_offset
+from outfall_training.history.timestamps import CLOCK, SERIAL_DAYS, holds_counts, read_stamps, snap_days, zone_offset
 from outfall_training.tables import Sheet, counted
 from outfall_training.tables.header import DATE
 
-NEVER = np.iinfo(np.int64).min  # for a row that has no time
+NO_TIME = np.iinfo(np.int64).min  # for a row that has no time
 
 _NO_DAY = r"^(1899-12-3[01]|1900-01-01|12/30/1899|30[./]12[./]1899)[ T]"  # what databases put before a bare clock
 _ONLY_CLOCK = re.compile(rf"({_NO_DAY})?\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[ap]\.?m\.?)?( ?(z|uhr|[+-][\d:]+))?", re.I)
 _ZONE_IN_HEADING = re.compile(r"(?<![a-z])(?:(?:UTC|GMT)(?: ?[+-]\d\d?(?::?\d\d)?)?|CET|MEZ|EST)(?![a-z])", re.I)
+_DIGITS = re.compile(r"\d[\d.,:he]*").fullmatch
 _YEAR = 365 * DAY
 
 
 @dataclass
 class Timeline:
     sheet: Sheet
-    conventions: Conventions
+    site: Site
     date: list[int]  # one column, or year, month and day, perhaps with hour and minute
     clock: int | None = None
     zone: int | None = None  # or AM and PM
@@ -53,23 +54,32 @@ class Timeline:
             clock = self._clock_text(self.clock)
             dates = text.str.replace(CLOCK, "").str.replace(r"^(\d{4})(\d\d)(\d\d)$", "$1-$2-$3")
             dates = dates.zip_with(clock.is_null(), dates.forward_fill())  # a report names each day once
-            text = (dates + " " + clock).fill_null(dates) if not holds_counts(dates.head(50)) else _add(dates, clock)
+            text = (
+                (dates + " " + clock).fill_null(dates)
+                if not holds_counts(dates.head(50))
+                else _serial_dates_with_clock(dates, clock)
+            )
         return text if self.zone is None else (text + " " + self.sheet.text(self.zone)).fill_null(text)
 
     def times(self, rows: pl.Series | None = None) -> Ints:
-        """UTC, or NEVER. `rows` are those of one series, whose order tells the two passes of a repeated hour apart."""
-        return self._times if rows is None else self._resolve(*(times[rows.to_numpy()] for times in self._passes))
+        """UTC, or NO_TIME. `rows` are those of one series, whose order settles a repeated hour."""
+        if rows is None:
+            return self._times
+        return self._resolve_repeated_hour(*(times[rows.to_numpy()] for times in self._early_and_late))
 
     @cached_property
     def _times(self) -> Ints:
-        return self._resolve(*self._passes)
+        return self._resolve_repeated_hour(*self._early_and_late)
 
     @staticmethod
-    def _resolve(early: Ints, late: Ints) -> Ints:
+    def _resolve_repeated_hour(early: Ints, late: Ints) -> Ints:
+        """When the clocks go back, rows in order of time jump back once, and those after the jump are the second
+        pass. If a night's rows are in no such order, a time's first row is its first pass.
+        """
         twice = np.flatnonzero(early != late)
         if not len(twice):
             return early
-        if np.sign(np.diff(early[early != NEVER])).sum() < 0:  # newest first
+        if np.sign(np.diff(early[early != NO_TIME])).sum() < 0:  # newest first
             twice = twice[::-1]
         times, nights = early.copy(), (early[twice] + 12 * HOUR - early[twice].min()) // DAY
         for night in (twice[nights == night] for night in np.unique(nights)):
@@ -79,20 +89,20 @@ class Timeline:
         return times
 
     @cached_property
-    def _passes(self) -> tuple[Ints, Ints]:
+    def _early_and_late(self) -> tuple[Ints, Ints]:
         """Each row's time, twice: they differ only in the hour that is repeated when the clocks go back."""
-        stamps = read_stamps(self.text, self.conventions, self.where)
+        stamps = read_stamps(self.text, self.site, self.where)
         self._check_unread(stamps["wall"].is_null())
         named = _ZONE_IN_HEADING.search(" ".join(self._heading_texts()))
         offset = stamps["offset"].fill_null(zone_offset(named[0], "UTC")) if named else stamps["offset"]
         early = late = stamps["wall"] - offset
         if early.null_count() > stamps["wall"].null_count():
             early, late = self._localise(stamps["wall"], early)
-        first, second = early.fill_null(NEVER).to_numpy(writable=True), late.fill_null(NEVER).to_numpy(writable=True)
-        low, high = _main_period(first[first != NEVER])
-        if len(stray := np.flatnonzero((first != NEVER) & ((first < low) | (first > high)))):
+        first, second = (times.fill_null(NO_TIME).to_numpy(writable=True) for times in (early, late))
+        low, high = _main_period(first[first != NO_TIME])
+        if len(stray := np.flatnonzero((first != NO_TIME) & ((first < low) | (first > high)))):
             self._note(stray, f"dated far from the rest ({format_time(low)[:10]} to {format_time(high)[:10]})")
-            first[stray] = second[stray] = NEVER
+            first[stray] = second[stray] = NO_TIME
         return first, second
 
     def _heading_texts(self) -> list[str]:
@@ -100,7 +110,7 @@ class Timeline:
         return [text for heading in headings for text in (heading.text, heading.unit, *heading.others)]
 
     def _localise(self, wall: pl.Series, fixed: pl.Series) -> tuple[pl.Series, pl.Series]:
-        zone = self.conventions.timezone
+        zone = self.site.timezone
 
         def in_utc(wall: pl.Series, which: Literal["earliest", "latest"]) -> pl.Series:
             local = wall.cast(pl.Datetime("ms")).dt.replace_time_zone(zone, ambiguous=which, non_existent="null")
@@ -134,6 +144,7 @@ class Timeline:
         cells = (column.gather(rows).str.strip_chars(" \t\0\x1a") != "" for column in self.sheet.columns)
         rows = rows.filter(pl.select(pl.any_horizontal(cells)).to_series())
         garbled = rows.filter(self.text.gather(rows).str.contains(r"^[^\p{L}]*\d|\d:\d\d"))
+        # A few slips are dropped and reported. More than one row in twenty means that the format is misunderstood.
         if len(garbled) > max(3, len(unread) // 20) or (len(rows) and unread.all()):
             row = (garbled if len(garbled) else rows)[0]
             raise OutfallError(
@@ -149,25 +160,22 @@ class Timeline:
         self.sheet.notes.append(f"dropped {counted(len(rows), 'row')} {why}, first {example}{advice}")
 
 
-def find_timelines(sheet: Sheet, conventions: Conventions) -> list[Timeline]:
+def find_timelines(sheet: Sheet, site: Site) -> list[Timeline]:
     """Every column, or group of them, that holds times; from left to right."""
     everything = range(len(sheet.headings))
     clocks = [column for column in everything if _mostly(sheet, column, _ONLY_CLOCK.fullmatch)]
     dates = [column for column in everything if column not in clocks and _mostly(sheet, column, DATE.match)]
     if not dates:
-        named = roles.having(sheet, roles.TIME + roles.START + roles.END, everything)
+        named = roles.having(sheet, roles.TIME + roles.START + roles.END)
         unnamed = [column for column in everything if not sheet.headings[column].text]
         dates = sorted(c for c in {*named, *unnamed} if holds_counts(pl.Series(sheet.samples[c], dtype=pl.String)))
-    zone = next((c for c in roles.having(sheet, roles.ZONE, everything) if _names_offsets(sheet, c)), None)
+    zone = next((c for c in roles.having(sheet, roles.ZONE) if _names_offsets(sheet, c)), None)
     if not dates:
-        parts = list(takewhile(bool, (roles.having(sheet, role, everything) for role in roles.CALENDAR)))
+        parts = list(takewhile(bool, (roles.having(sheet, role) for role in roles.CALENDAR)))
         clock = clocks[0] if clocks and len(parts) == 3 else None
-        return [Timeline(sheet, conventions, [part[0] for part in parts], clock, zone)] if len(parts) >= 3 else []
-    named = [c for c in roles.having(sheet, roles.CLOCK, everything) if c not in dates and _mostly(sheet, c, _DIGITS)]
-    return [Timeline(sheet, conventions, [date], _clock_of(sheet, date, dates, clocks, named), zone) for date in dates]
-
-
-_DIGITS = re.compile(r"\d[\d.,:he]*").fullmatch
+        return [Timeline(sheet, site, [part[0] for part in parts], clock, zone)] if len(parts) >= 3 else []
+    named = [c for c in roles.having(sheet, roles.CLOCK) if c not in dates and _mostly(sheet, c, _DIGITS)]
+    return [Timeline(sheet, site, [date], _clock_of(sheet, date, dates, clocks, named), zone) for date in dates]
 
 
 def _clock_of(sheet: Sheet, date: int, dates: list[int], clocks: list[int], named: list[int]) -> int | None:
@@ -181,7 +189,7 @@ def _clock_of(sheet: Sheet, date: int, dates: list[int], clocks: list[int], name
 
 
 def _mostly(sheet: Sheet, column: int, fits: Callable[[str], object]) -> bool:
-    """Footers and repeated headers hold no digits, and have no say."""
+    """Cells with no digits, such as footers and repeated headers, are not counted."""
     cells = list(islice(filter(re.compile(r"\d").search, reversed(sheet.samples[column])), 30))
     return sum(bool(fits(cell)) for cell in cells) * 2 >= len(cells) > 0
 
@@ -192,14 +200,18 @@ def _names_offsets(sheet: Sheet, column: int) -> bool:
     )
 
 
-def _add(serials: pl.Series, clock: pl.Series) -> pl.Series:
+def _serial_dates_with_clock(serials: pl.Series, clock: pl.Series) -> pl.Series:
     days = serials.cast(pl.Float64, strict=False).cast(pl.Int32, strict=False) - SERIAL_DAYS[0]
     dates = days.cast(pl.Date).cast(pl.String)
     return (dates + " " + clock).fill_null(dates)
 
 
 def _main_period(times: Ints) -> tuple[int, int]:
-    """Leaves out the few rows that a mistyped year or an unset clock has put beyond a very long gap."""
+    """Leaves out the few rows that a mistyped year or an unset clock has put beyond a very long gap.
+
+    Beyond ten years, up to a quarter of the rows may be strays. Beyond 300 days (a wrong year, give or take) and twice
+    the span of the middle 90% of the rows, up to 1% may be.
+    """
     if not len(times):
         return 0, 0
     times = np.sort(times)

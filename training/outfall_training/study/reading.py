@@ -14,27 +14,27 @@ from outfall.errors import OutfallError, suggest
 from outfall.units import same_unit
 from outfall.values import BELOW
 from outfall_training.report.parts import Note
-from outfall_training.study.trials import Column, Trials, find_column, require_column
+from outfall_training.study.trials import Trials, Variable, find_column, require_column
 from outfall_training.tables import Sheet, counted, fold, read_sheets
 from outfall_training.tables.header import DATE, tidy_cell
 
-FEWEST_TRIALS = 10  # with different inputs
-MOST_TRIALS = 20_000
+FEWEST_TRIALS = 10  # with different inputs; fewer cannot be cross-validated
+MOST_TRIALS = 20_000  # this and the next bound the time that nested cross-validation takes
 MOST_FEATURES = 300
-_MOST_LEVELS = 50
+_MOST_LEVELS = 50  # more suggests names, and not categories
 _LARGEST = 1e15  # models work in 32 bits
 _NO_VALUE = {"", "-", "\N{EN DASH}", "?", "n/a", "#n/a", "nan", "null"}  # but `none` and `Na` can be additives
 _SUMMARY = re.compile(r"(mean|average|avg|median|(grand)?total|sum|min(imum)?|max(imum)?|sd|std?\.?(dev)?)[.:]?")
 _NAMES_A_TRIAL = {"id", "no", "no.", "nr", "nr.", "#", "sample", "sampleid", "run", "trial", "experiment", "index"}
 
 
-class Source(Struct, frozen=True):
+class TableFile(Struct, frozen=True):
     path: Path
     sheet: str | None = None
     decimal: str | None = None
 
 
-class Cells:
+class TrialTable:
     """One sheet, without its empty rows, repeated headers and closing summary."""
 
     def __init__(self, sheet: Sheet, decimal: str | None) -> None:
@@ -75,8 +75,10 @@ class Cells:
             self.notes.append(Note(f"{column.name}: took {counted(below, 'value')} under a limit as half of it"))
         return values
 
-    def positions(self, place: int, column: Column) -> Floats:
-        """Of a categorical input's cells among its levels."""
+    def values(self, place: int, column: Variable) -> Floats:
+        """For a categorical input, each cell's position among its levels."""
+        if not column.levels:
+            return self.numbers(place)
         cells, found = self.text(place), {}
         for row, cell in zip(self.rows, cells, strict=True):
             if cell not in found:
@@ -84,12 +86,9 @@ class Cells:
                 found[cell] = np.nan if fold(cell) in _NO_VALUE else column.level(cell, where)
         return np.array([found[cell] for cell in cells], float)
 
-    def values(self, place: int, column: Column) -> Floats:
-        return self.positions(place, column) if column.levels else self.numbers(place)
-
 
 def read_trials(
-    source: Source, targets: Sequence[str], ignored: Sequence[str] = (), categorical: Sequence[str] = ()
+    source: TableFile, targets: Sequence[str], ignored: Sequence[str] = (), categorical: Sequence[str] = ()
 ) -> tuple[Trials, list[Note]]:
     """Every column that is neither a target nor ignored is an input, unless a note says why not."""
     cells = _open(source, targets)
@@ -118,7 +117,7 @@ def read_trials(
     return trials, cells.notes
 
 
-def read_settings(source: Source, inputs: Sequence[Column]) -> tuple[Floats, Cells]:
+def read_settings(source: TableFile, inputs: Sequence[Variable]) -> tuple[Floats, TrialTable]:
     cells, settings = _open(source, [column.name for column in inputs]), []
     for column in inputs:
         if (place := find_column(column.label, cells.columns)) is None:
@@ -131,7 +130,7 @@ def read_settings(source: Source, inputs: Sequence[Column]) -> tuple[Floats, Cel
     return np.column_stack(settings), cells
 
 
-def _open(source: Source, wanted: Sequence[str]) -> Cells:
+def _open(source: TableFile, wanted: Sequence[str]) -> TrialTable:
     """The one table in the file that has the most of these columns."""
     sheets = read_sheets(source.path)
     if source.sheet is not None:
@@ -143,25 +142,25 @@ def _open(source: Source, wanted: Sequence[str]) -> Cells:
     if max(counts) and fitting[1:]:
         mend = "choose one with --sheet" if fitting[0].name != fitting[1].name else "put them under one header"
         raise OutfallError(f"{source.path} holds {len(fitting)} tables with these columns; {mend}")
-    cells = Cells(fitting[0], source.decimal)
+    cells = TrialTable(fitting[0], source.decimal)
     for name, count in Counter(column.name for column in cells.columns).items():
         if count > 1:
             raise OutfallError(f"{cells.sheet} has {count} columns called {name!r}; give each its own name")
     return cells
 
 
-def _columns(sheet: Sheet) -> list[Column]:
+def _columns(sheet: Sheet) -> list[Variable]:
     """A unit stays part of the name where only it tells two columns apart."""
     uses = Counter(heading.name for heading in sheet.headings)
     return [
-        Column(heading.name, heading.unit)
+        Variable(heading.name, heading.unit)
         if heading.name and uses[heading.name] == 1
-        else Column(heading.text or f"column {place + 1}")
+        else Variable(heading.text or f"column {place + 1}")
         for place, heading in enumerate(sheet.headings)
     ]
 
 
-def _as_input(cells: Cells, place: int, categorical: bool) -> tuple[Column, Floats] | None:
+def _as_input(cells: TrialTable, place: int, categorical: bool) -> tuple[Variable, Floats] | None:
     column = cells.columns[place]
     filled = [cell for cell in cells.text(place) if fold(cell) not in _NO_VALUE]
     if not filled:
@@ -183,7 +182,7 @@ def _as_input(cells: Cells, place: int, categorical: bool) -> tuple[Column, Floa
     return column, values
 
 
-def _why_no_input(cells: Cells, place: int, filled: list[str]) -> str | None:
+def _why_no_input(cells: TrialTable, place: int, filled: list[str]) -> str | None:
     distinct, heading = len(set(filled)), cells.sheet.headings[place].text
     if 2 * sum(bool(DATE.match(cell)) for cell in filled) > len(filled):
         return "it holds dates; if they are batches, add --categorical"
@@ -194,7 +193,7 @@ def _why_no_input(cells: Cells, place: int, filled: list[str]) -> str | None:
     return None
 
 
-def _trial_names(cells: Cells, unused: list[int]) -> list[str]:
+def _trial_names(cells: TrialTable, unused: list[int]) -> list[str]:
     for place in unused:
         names = cells.text(place)
         if all(names) and len(set(names)) == len(names):

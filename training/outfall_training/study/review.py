@@ -1,62 +1,66 @@
 """A study's leaderboard and report."""
 
+from pathlib import Path
+
 import numpy as np
 
 from outfall.engine.blocks import Floats
+from outfall_training.report.page import write_report
 from outfall_training.report.parts import Chart, Note, Section, Table, Trace
-from outfall_training.study.comparing import Comparison
-from outfall_training.study.saved import Study
-from outfall_training.study.sums import describe, find_sums
-from outfall_training.study.trials import Column, Trials
-from outfall_training.tables import counted
-from outfall_training.tables.writing import Column as Cells
+from outfall_training.study.comparing import LearnerComparison
+from outfall_training.study.model import Study
+from outfall_training.study.trials import Trials, Variable, describe_sum, find_sums
+from outfall_training.tables import counted, write_csv
 
 WEAK = 0.2  # an R² under this is no ground for a decision
-_SAMPLED_TRIALS = 200
+_SAMPLED_TRIALS = 200  # over which importance and effects are averaged; more would not change a chart
 _MOST_CHARTED = 20  # inputs
 _POINTS = 25  # on the curve of an effect
 
 
-def leaderboard(trials: Trials, comparisons: list[Comparison]) -> dict[str, Cells]:
-    rows = [
-        (target.name, learner, *_figures(comparison, learner))
-        for target, comparison in zip(trials.targets, comparisons, strict=True)
+def write_study(
+    folder: Path, title: str, study: Study, comparisons: list[LearnerComparison], notes: list[Note]
+) -> Table:
+    """Writes the model, leaderboard.csv and report.html. Returns the leaderboard."""
+    headings = ["target", "learner", "r2", "rmse", "mape"]
+    rows: list[list[str | float | None]] = [
+        [target.name, learner, *_figures(comparison, learner)]
+        for target, comparison in zip(study.trials.targets, comparisons, strict=True)
         for learner in comparison.held_out
     ]
-    return dict(zip(["target", "learner", "r2", "rmse", "mape"], zip(*rows, strict=True), strict=True))
-
-
-def review(study: Study, comparisons: list[Comparison], notes: list[Note]) -> list[Section]:
+    study.save(folder)
+    write_csv(folder / "leaderboard.csv", dict(zip(headings, zip(*rows, strict=True), strict=True)))
     targets = [_target_section(study, target, comparison) for target, comparison in enumerate(comparisons)]
-    return [*targets, _trials_section(study.trials, notes)]
+    write_report(folder / "report.html", title, [*targets, _trials_section(study.trials, notes)])
+    return Table("Leaderboard", headings, rows)
 
 
-def weakness(study: Study, target: int) -> list[Note]:
+def weak_model_warning(study: Study, target: int) -> list[Note]:
     if (r2 := study.scores[target].r2) >= WEAK:
         return []
     name = study.trials.targets[target].name
     return [Note(f"The inputs say little about {name} (R² {r2:.2f}), so do not act on its model.", warning=True)]
 
 
-def _figures(comparison: Comparison, learner: str) -> list[float | None]:
+def _figures(comparison: LearnerComparison, learner: str) -> list[float | None]:
     found = comparison.accuracy(learner)
     return [found.r2, found.rmse, found.mape]
 
 
-def _target_section(study: Study, target: int, comparison: Comparison) -> Section:
+def _target_section(study: Study, target: int, comparison: LearnerComparison) -> Section:
     column, task, held_out = study.trials.targets[target], comparison.task, comparison.held_out[comparison.best]
     members = sorted(comparison.winner.members, key=lambda pair: -pair[1])
     recipe = ", ".join(f"{weight:.0%} {member.candidate}" for member, weight in members)
     summary = (
-        f"The saved model is {recipe if members[1:] else members[0][0].candidate}. Figures are from {len(task.truth)} "
-        f"trials, in {counted(len(held_out), 'round')} of {task.folds}-fold cross-validation with all tuning inside "
-        "the folds. As the best of several, the top row flatters a little."
+        f"The saved model is {recipe if members[1:] else members[0][0].candidate}. Figures are from "
+        f"{len(task.measured)} trials, in {counted(len(held_out), 'round')} of {task.folds}-fold cross-validation "
+        "with all tuning inside the folds. As the best of several, the top row flatters a little."
     )
     rows: list[list[str | float | None]] = [[name, *_figures(comparison, name)] for name in comparison.held_out]
-    ends = np.array([task.truth.min(), task.truth.max()])
-    traces = [Trace("Trials", task.truth, held_out[0], "dots"), Trace("Exact", ends, ends)]
+    ends = np.array([task.measured.min(), task.measured.max()])
+    traces = [Trace("Trials", task.measured, held_out[0], "dots"), Trace("Exact", ends, ends)]
     parts: list[Note | Table | Chart] = [
-        *weakness(study, target),
+        *weak_model_warning(study, target),
         Note(summary),
         Table("Leaderboard", ["Learner", "R²", "RMSE", "MAPE, %"], rows),
         Chart("Predicted out of sample, against measured", traces, f"Measured {column.label}", "Predicted"),
@@ -95,12 +99,12 @@ def _influences(study: Study, target: int, settings: Floats) -> list[Note | Char
     return parts
 
 
-def _grid(column: Column, values: Floats) -> Floats:
+def _grid(column: Variable, values: Floats) -> Floats:
     tried = np.unique(values)
     return tried if column.levels or len(tried) <= _POINTS else np.linspace(tried[0], tried[-1], _POINTS)
 
 
-def _effect(column: Column, label: str, grid: Floats, curves: Floats) -> Chart:
+def _effect(column: Variable, label: str, grid: Floats, curves: Floats) -> Chart:
     low, high = np.quantile(curves, [0.1, 0.9], axis=1)
     x = [column.levels[int(level)] for level in grid] if column.levels else grid
     trace = Trace(label, x, curves.mean(axis=1), "bars" if column.levels else "line", low, high)
@@ -113,7 +117,7 @@ def _trials_section(trials: Trials, notes: list[Note]) -> Section:
         levels = ", ".join(f"{code}: {level}" for code, level in enumerate(column.levels))
         tried = levels or f"{np.nanmin(values):g} to {np.nanmax(values):g}"
         rows.append([column.label, tried, int(np.isnan(values).sum()), place])
-    sums = [Note(f"In every trial, {describe(one, trials.inputs)}.") for one in find_sums(trials)]
+    sums = [Note(f"In every trial, {describe_sum(one, trials.inputs)}.") for one in find_sums(trials)]
     summary = Note(f"{len(trials.names):,} trials, at {trials.groups.max() + 1:,} different settings.")
     table = Table("Inputs", ["Input", "Values", "Missing cells", "Column in model.onnx"], rows)
     return Section("Trials", [summary, table, *sums, *notes])

@@ -1,35 +1,50 @@
-"""CSV files and workbooks to sheets of text."""
+"""CSV files and workbooks to sheets of text, and columns back to a CSV file that is safe to open in a spreadsheet."""
 
 import csv
 import gzip
 import io
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import reduce
 from itertools import islice, zip_longest
 from operator import or_
 from pathlib import Path
+from typing import Any
 
 import charset_normalizer
+import numpy as np
 import polars as pl
 from python_calamine import CalamineError, CalamineWorkbook
 
 from outfall.errors import OutfallError
-from outfall_training.tables.header import NUMBER, Header, Heading, Rows, find_header, fold, runs_sideways, tidy_cell
+from outfall_training.tables.header import (
+    NUMBER,
+    Header,
+    Heading,
+    Rows,
+    find_header,
+    fold,
+    runs_sideways,
+    split_unit,
+    tidy_cell,
+)
 from outfall_training.tables.sheet import Sheet, counted
-from outfall_training.tables.units import split_unit
 
-_LARGEST_FILE = 4_000_000_000
-_MOST_COLUMNS = 20_000
+_LARGEST_FILE = 4_000_000_000  # a file is read whole, and takes about six times its size
+_MOST_COLUMNS = 20_000  # more than a spreadsheet holds
 _MOST_CELLS = 100_000_000  # of a worksheet, whose empty cells take memory too
 _MOST_TABLES = 20  # on one sheet; a header that comes more often tops each page of one table
-_TOP_ROWS = 300
-_TOP_BYTES = 4_000_000
-_WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_TOP_ROWS = 300  # searched for the header; some exports start with a line for each tag
+_TOP_BYTES = 4_000_000  # room for those rows in a wide table
+_WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # XLSX, which is a zip, and XLS
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252"]  # among more, a lone ° is taken for Chinese
 _ONE_VALUE = re.compile(r"[^\t;|]*\d[^\t;|]*")
+
+CsvColumn = Sequence[Any] | np.ndarray[Any, Any] | pl.Series
+
+_FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 
 
 def read_sheets(path: Path) -> list[Sheet]:
@@ -125,7 +140,7 @@ def _count_values(lines: list[str], separator: str) -> int:
 
 
 def _read_strictly(data: bytes, separator: str, skipped: int, header: Header) -> list[pl.Series] | None:
-    """The quick way. It gives up on quotation marks as in `6" pipe`, and on a second, wider header."""
+    """A fast path. It gives up on quotation marks as in `6" pipe`, and on a second, wider header."""
     if f'{separator} "'.encode() in data[:_TOP_BYTES]:
         return None
     try:
@@ -199,3 +214,24 @@ def _part(whole: Sheet, headings: list[Heading], start: int, stop: int) -> Sheet
         sheet.columns = [column.scatter(overlong, None) for column in sheet.columns]
         sheet.notes.append(f"dropped {counted(len(overlong), 'row')} with {problem}")
     return sheet
+
+
+def write_csv(path: Path, columns: Mapping[str, CsvColumn], *, times: Sequence[str] = ()) -> None:
+    """NaN and None are left blank. The columns named in `times` hold milliseconds, and are written as RFC 3339.
+
+    Text that a spreadsheet would run as a formula gets an apostrophe in front, in headings too.
+    """
+    headings = _defuse(pl.Series(list(columns), dtype=pl.String))
+    cells = [_rfc3339(column) if name in times else _defuse(pl.Series(column)) for name, column in columns.items()]
+    table = pl.DataFrame([column.rename(heading) for heading, column in zip(headings, cells, strict=True)])
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        table.fill_nan(None).write_csv(file)
+
+
+def _defuse(cells: pl.Series) -> pl.Series:
+    return cells.str.replace(_FORMULA, "'$0") if cells.dtype == pl.String else cells
+
+
+def _rfc3339(times: CsvColumn) -> pl.Series:
+    return pl.Series(times, dtype=pl.Int64).cast(pl.Datetime("ms")).dt.strftime("%Y-%m-%dT%H:%M:%S%.fZ")

@@ -8,7 +8,6 @@ from itertools import groupby
 from msgspec import Struct
 
 from outfall.units import is_unit
-from outfall_training.tables.units import split_unit
 
 Rows = list[list[str]]
 
@@ -23,6 +22,8 @@ NUMBER = re.compile(r"[<>≤≥]?=? ?[-+−]?[.,]?\d[\d.,' ]*(?:e[-+]?\d+)?", re
 _COLUMN_TYPE = re.compile(r"\d+[sdn]")  # under the header of a USGS table
 _SPACING = re.compile(r"(?<!\d) | (?!\d)")  # T1_1 is not T11
 _UNITS_CAPTION = re.compile(r"\W*(units?|uom|einheit|eenheid|unité|unidad)\W*", re.IGNORECASE)
+
+_LAST_PART = re.compile(r"(.*?\S)(?: ?\((.+)\)| ?\[(.+)\]|(?:,| in|) ([^ ]*[/°%][^ ]*|NTU|FNU|MGD|mV|ppm))")
 
 
 class Heading(Struct, frozen=True):
@@ -53,6 +54,10 @@ def tidy_cell(text: str) -> str:
 
 
 def find_header(top: Rows) -> Header | None:
+    """Rows are first told apart as data or not. The first row of text that is as full as the data is part of the
+    header, which reaches from the data above it, if any, to the data below. Of those rows, the one with the most
+    distinct names is the main one, and the others give units, groups and further names.
+    """
     if not any(map(any, top)):
         return None
     width = max(map(len, top))
@@ -64,7 +69,7 @@ def find_header(top: Rows) -> Header | None:
         return None
     end = next((n for n in data if n > fullest), fullest + 1)
     start = max((n + 1 for n in data if n < fullest), default=0)
-    main = max(range(start, end), key=lambda n: (*_merit(rows[n], key, max(used, default=width) + 1), n))
+    main = max(range(start, end), key=lambda n: (*_name_row_score(rows[n], key, max(used, default=width) + 1), n))
     headings = _headings(rows[start:main], rows[main], rows[main + 1 : end], key)
     return Header(headings[: max(len(row) for row in top[main:end])], end, key)
 
@@ -106,7 +111,7 @@ def _fullest_heading_row(rows: Rows, data: list[int], key: int, enough: int) -> 
     return fullest
 
 
-def _merit(row: list[str], key: int, width: int) -> tuple[int, ...]:
+def _name_row_score(row: list[str], key: int, width: int) -> tuple[int, ...]:
     """How much a row looks like the one with the columns' names."""
     cells = [cell for column, cell in enumerate(row[:width]) if cell and column != key]
     names = [cell for cell in cells if not (is_unit(cell) or _COLUMN_TYPE.fullmatch(cell) or NUMBER.fullmatch(cell))]
@@ -137,3 +142,12 @@ def _unbracketed(unit: str) -> str:
 def _holds_units(row: list[str], key: int) -> bool:
     cells = [_unbracketed(cell) for column, cell in enumerate(row) if cell and column != key]
     return bool(_UNITS_CAPTION.fullmatch(row[key])) or sum(map(is_unit, cells)) * 2 >= len(cells) > 0
+
+
+def split_unit(heading: str) -> tuple[str, str]:
+    """`NH4 (mg/l)` is NH4 in mg/l, but `COD (inlet)` is all name."""
+    if len(heading) <= 200 and (match := _LAST_PART.fullmatch(heading)):
+        unit = match[2] or match[3] or match[4]
+        if is_unit(unit) and (len(unit) > 1 or not unit.isupper()):  # `Flow (A)` is more often line A than amperes
+            return match[1], unit
+    return heading, ""

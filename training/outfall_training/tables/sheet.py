@@ -1,14 +1,113 @@
-"""One table of text cells under a header."""
+"""One table of text cells under a header, and its columns as numbers.
 
-from collections.abc import Sequence
+The decimal mark is settled for a column as a whole, never cell by cell.
+"""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
+from math import isnan
 from pathlib import Path
 
+import numpy as np
 import polars as pl
+from msgspec import Struct
 
+from outfall.engine.blocks import Bools, Floats, Ints
+from outfall.errors import OutfallError
+from outfall.units import unit_key
+from outfall.values import DIGITS, Number, parse_number
 from outfall_training.tables.header import Heading, fold
-from outfall_training.tables.numbers import Numbers, decimal_marks, read_numbers, sample
+
+_SAMPLE = 300  # cells: enough to show what a column holds, and few enough to look at one by one
+# The digits of a cell that can prove a decimal mark. Those with an exponent come from a workbook's own numbers.
+_WITHOUT_EXPONENT = re.compile(r"""[\s"=<>≤≥+−-]*([\d.,' ]++)(?![eE][-+]?\d)(?:-|[%°].*|[^\W\d].*)?[\s"]*""")
+_ONLY_ZEROS_AND_ONES = str.maketrans("23456789", "11111111")  # so that cells of one shape are looked at once
+
+
+class Numbers(Struct):
+    values: Floats  # NaN for a blank or a word; the limit itself for `<25` and `>2400`
+    filled: Bools
+    censored: Ints  # as a reading's; where the value is NaN too, the detection limit is not given
+    words: list[str] = []  # the commonest cells that are no number
+    unit: str = ""  # that stands after the numbers
+
+
+def sample(cells: pl.Series) -> pl.Series:
+    cells = cells.drop_nulls()
+    return cells.gather_every(len(cells) // _SAMPLE + 1)
+
+
+def decimal_marks(cells: Iterable[str]) -> list[str]:
+    """The decimal marks that some cells prove, commonest first. `1,25` proves one; `1,250` does not."""
+    votes = Counter[str]()
+    shapes = unicodedata.normalize("NFKC", "\n".join(cells)).translate(_ONLY_ZEROS_AND_ONES).split("\n")
+    for shape, count in Counter(shapes).items():
+        if match := _WITHOUT_EXPONENT.fullmatch(shape[:40]):
+            marks = [mark for mark, pattern in DIGITS.items() if pattern.fullmatch(match[1].strip())]
+            if len(marks) == 1:
+                votes[marks[0]] += count
+    return [mark for mark, _ in votes.most_common()]
+
+
+def read_numbers(cells: pl.Series, likely_mark: str | None, where: str, chosen_mark: str | None = None) -> Numbers:
+    """The column's own cells decide its decimal mark; failing that, `chosen_mark` does, and then `likely_mark`."""
+    shown = decimal_marks(sample(cells).to_list())
+    mark = shown[0] if len(shown) == 1 else chosen_mark or (None if shown else likely_mark)
+    values, filled = _plain_numbers(cells, mark), cells.is_not_null().to_numpy(writable=True)
+    numbers = Numbers(values, filled, np.zeros(len(cells), np.int8))
+    if mark and len(rest := np.flatnonzero(filled & ~np.isfinite(values))):
+        values[rest] = _grouped_numbers(cells.gather(rest), mark)
+    if len(rest := np.flatnonzero(filled & ~np.isfinite(values))):
+        texts = cells.gather(rest).rename("cell")
+        distinct = texts.value_counts().sort("count", "cell", descending=[True, False])["cell"]
+        parsed = {text: _parse(text, mark, where) for text in distinct}
+        units = {unit_key(unit): unit for unit in sorted({number.unit for number in parsed.values()}) if unit}
+        if len(units) > 1:  # 900 W and 1.2 kW do not compare
+            parsed = {text: Number(np.nan) if number.unit else number for text, number in parsed.items()}
+        elif units:
+            (numbers.unit,) = units.values()
+        places = texts.replace_strict(distinct, np.arange(len(distinct))).to_numpy()
+        values[rest] = np.array([number.value for number in parsed.values()])[places]
+        numbers.censored[rest] = np.array([number.censored for number in parsed.values()])[places]
+        filled[rest] = (is_filled := distinct.str.contains(r"""[^\s\x00"'=]""")).to_numpy()[places]
+        words = (text for text in distinct.filter(is_filled) if isnan(parsed[text].value) and not parsed[text].censored)
+        numbers.words = list(islice(words, 3))
+    return numbers
+
+
+def _plain_numbers(cells: pl.Series, mark: str | None) -> Floats:
+    """A fast path for digits with a sign and an exponent. It leaves NaN in every other cell."""
+    if mark != ".":
+        pointless = pl.when(~pl.first().str.contains(".", literal=True)).then(pl.first())
+        cells = cells.to_frame().select(pointless).to_series()
+    if mark == ",":
+        cells = cells.str.replace(",", ".", literal=True)
+    return cells.cast(pl.Float64, strict=False).to_numpy(writable=True)
+
+
+def _grouped_numbers(cells: pl.Series, mark: str) -> Floats:
+    """A fast path for digits that are padded, or grouped in thousands."""
+    digits = cells.str.extract(rf"^ *(-?{DIGITS[mark].pattern}) *$").str.replace_all(f"[^-0-9{mark}]", "")
+    return _plain_numbers(digits, mark)
+
+
+def _parse(text: str, mark: str | None, where: str) -> Number:
+    """With no decimal mark, a cell must mean the same under both."""
+    try:
+        number = parse_number(text, mark or ".")
+    except ValueError:
+        return Number(np.nan)
+    if mark is None and not isnan(number.value) and number != parse_number(text, ","):
+        raise OutfallError(
+            f"{where}: the mark in {text!r} could separate decimals or thousands; "
+            'set decimal = "," or decimal = "." in the site file, or give --decimal'
+        )
+    return number
 
 
 @dataclass

@@ -101,9 +101,8 @@ class SparkplugDecoder:
         reader.read(payload.metrics, payload.timestamp)
         for name in source.datatypes if origin in node.sources else ():
             node.sources[origin].datatypes.pop(name, None)
-        frames = _forget(
-            node, _affected_sources(node, kind, origin), Metadata(self._time_parser.parse(payload.timestamp - 1).time)
-        )
+        just_before = Metadata(self._time_parser.parse(payload.timestamp - 1).time)
+        frames = _forget(node, _affected_sources(node, kind, origin), just_before)
         node.sources[origin] = source
         return frames | {origin: frames.get(origin, []) + reader.frames}
 

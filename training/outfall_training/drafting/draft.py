@@ -1,48 +1,49 @@
-"""The text of a drafted site file."""
+"""A drafted site file, and its text."""
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
+from outfall.errors import OutfallError
 from outfall.payloads.discovery import Field
 from outfall.site import Site, Tag
 from outfall.times import DAY, HOUR, MINUTE, SECOND, Duration, roughly
-from outfall_training.drafting.columns import Column
-from outfall_training.history.conventions import Conventions
+from outfall_training.drafting.columns import DraftColumn, survey_columns
+from outfall_training.history.sources import open_sources
 
 _ROUND = {100: (1, 2, 5), SECOND: (1, 2, 5, 10, 15, 20, 30), MINUTE: (1, 2, 3, 5, 6, 10, 15, 20, 30)}
 _STEPS = [Duration(unit * n) for unit, ns in (_ROUND | {HOUR: (1, 2, 3, 4, 6, 8, 12, 24)}).items() for n in ns]
-_MOST_STEPS = 2_000_000
-_MOST_PREDICTIONS, _MOST_INPUTS, _MOST_WATCHED = 4, 24, 6
-_FEWEST_RESULTS, _FEWEST_STEPS = 30, 500
+_MOST_STEPS = 2_000_000  # so that training on the draft fits a laptop's memory
+_MOST_PREDICTIONS, _MOST_INPUTS, _MOST_DETECTOR_INPUTS = 4, 24, 6  # a draft that is quick to train, and to read
+_FEWEST_RESULTS, _FEWEST_STEPS = 30, 500  # with fewer, a prediction or a detector is drafted as a comment
 _OUTLET = re.compile(r"eff|(?<![a-z])(out|final|ablauf|sortie|salida)|_s$")
 _WATER_QUALITY = re.compile(
     r"(?<![a-z])((ph|cl|do|ec|orp|toc|tss|nh|no|po|uv)(?![a-z])|turb|tr(ue|u)b|cond|leit|chlor|redox|ammon|nitr|cod|oxy)"
 )
 
 
-class Draft(Struct, frozen=True, kw_only=True):
-    name: str
-    conventions: Conventions
-    step: Duration
-    columns: list[Column]
-    url: str
+class Draft(Struct, frozen=True):
+    site: Site  # for its name, step, broker and the way its files are written; its tags do not count
+    columns: list[DraftColumn]
+    notes: list[str]  # on what was dropped or assumed
     heard: list[Field] = []
     topics: Mapping[str, Field] = {}  # by tag
 
     @property
-    def tags(self) -> list[Column]:
+    def tags(self) -> list[DraftColumn]:
         return [column for column in self.columns if not column.flaw and not column.is_labels]
 
     @property
-    def left_out(self) -> list[Column]:
+    def left_out(self) -> list[DraftColumn]:
         return [column for column in self.columns if column.flaw and not column.is_labels]
 
     @property
-    def sensors(self) -> list[Column]:
+    def sensors(self) -> list[DraftColumn]:
         return [column for column in self.tags if not column.is_lab]
 
     def text(self) -> str:
@@ -50,18 +51,17 @@ class Draft(Struct, frozen=True, kw_only=True):
         return "\n\n".join(filter(None, ("\n".join(lines) for lines in tables))) + "\n"
 
     def _top(self) -> Iterator[str]:
-        conventions = self.conventions
         yield "# Drafted by `outfall init`. Check the time zone, the units and the lab delays, then run `outfall tidy`."
-        yield _entry("name", self.name)
-        yield _entry("timezone", conventions.timezone, 'for times that carry no zone, such as "Europe/Berlin"')
-        yield _entry("step", str(self.step), "readings are averaged, and models run, once a step")
+        yield _entry("name", self.site.name)
+        yield _entry("timezone", self.site.timezone, 'for times that carry no zone, such as "Europe/Berlin"')
+        yield _entry("step", str(self.site.step), "readings are averaged, and models run, once a step")
         for key in "date_order", "decimal", "good_quality":
-            if value := getattr(conventions, key):
+            if value := getattr(self.site, key):
                 yield _entry(key, value)
 
     def _broker(self) -> Iterator[str]:
         yield "[broker]  # training needs neither this table nor any topic"
-        yield _entry("url", self.url)
+        yield _entry("url", self.site.broker.url)
         spare = [field for field in self.heard if field not in self.topics.values()]
         if spare:
             yield "# Also heard, but matched to no column:"
@@ -69,7 +69,7 @@ class Draft(Struct, frozen=True, kw_only=True):
             entries = [_entry("topic", field.topic), *([_entry("field", field.field)] if field.field else [])]
             yield f"#   {', '.join(entries)}  ({field.value:g})"
 
-    def _tag(self, column: Column) -> Iterator[str]:
+    def _tag(self, column: DraftColumn) -> Iterator[str]:
         low, high = (float(f"{value:.3g}") for value in np.quantile(column.values, [0.01, 0.99]))
         summary = f"{len(column.times):,} readings, about every {roughly(column.interval)}, mostly {low:g} to {high:g}"
         yield f"[tags.{_key(column.tag)}]  # {summary}"
@@ -81,8 +81,10 @@ class Draft(Struct, frozen=True, kw_only=True):
             yield _entry("missing", [*Tag().missing, *column.missing], "these look like a logger's codes for no value")
         if column.is_lab:
             yield _entry("lab_delay", column.lab_delay, "it looks like a lab result: how long until it is known?")
-        elif (silence := 2 * column.gap(0.98)) > (Site("draft", self.step, {"tag": Tag()}).stale_after("tag") or 0):
-            yield _entry("stale_after", str(Duration(-(-silence // self.step) * self.step)), "it is often silent")
+        elif (silence := 2 * column.gap(0.98)) > self.site.usual_stale_after:
+            yield _entry(
+                "stale_after", str(Duration(self.site.steps_in(silence) * self.site.step)), "it is often silent"
+            )
         if field := self.topics.get(column.tag):
             yield _entry("topic", field.topic, f"heard as {field.format}, last {field.value:g}")
             if field.field is not None:
@@ -98,56 +100,67 @@ class Draft(Struct, frozen=True, kw_only=True):
     def _models(self) -> Iterator[Iterator[str]]:
         labs = _outlet_first([column for column in self.tags if column.is_lab])
         ready = [lab for lab in labs if self._inputs(lab) and len(lab.times) >= _FEWEST_RESULTS][:_MOST_PREDICTIONS]
-        watched = self._watched()
+        watched = self._detector_inputs()
         can_detect = bool(watched) and min(self._steps_with_readings(column) for column in watched) >= _FEWEST_STEPS
         targets = ready or labs[:1] or watched[:1]
         for target in targets:
             yield _commented(self._prediction(target), bool(ready) or not can_detect)
         if watched:
-            yield _commented(self._detector(watched), can_detect and (self.step < DAY or not ready))
+            yield _commented(self._detector(watched), can_detect and (self.site.step < DAY or not ready))
         yield _commented(self._limit(targets[0], bool(ready)), False)
 
-    def _prediction(self, target: Column) -> Iterator[str]:
+    def _prediction(self, target: DraftColumn) -> Iterator[str]:
         yield f"[predictions.{_key(_prediction_name(target))}]"
         yield _entry("target", target.tag)
         yield _entry("inputs", [column.tag for column in self._inputs(target) or [target]])
-        horizon = Duration(0 if target.is_lab else self.step * max(1, min(HOUR // self.step, 12)))
+        horizon = Duration(0 if target.is_lab else self.site.step * max(1, min(HOUR // self.site.step, 12)))
         yield _entry("horizon", str(horizon), "0s: a soft sensor; more: a forecast")
 
-    def _detector(self, watched: list[Column]) -> Iterator[str]:
+    def _detector(self, watched: list[DraftColumn]) -> Iterator[str]:
         yield "[detectors.water]  # best with the sensors of one place"
         yield _entry("inputs", [column.tag for column in watched])
         yield _entry("false_alarms_per_week", 1, "a ceiling")
         if labels := next((column for column in self.columns if column.is_labels and column.values.any()), None):
             yield _entry("labels", labels.channel.name)
 
-    def _limit(self, target: Column, is_predicted: bool) -> Iterator[str]:
+    def _limit(self, target: DraftColumn, is_predicted: bool) -> Iterator[str]:
         yield f"[limits.{_key(target.tag + '_permit')}]"
         prediction = _prediction_name(target)
         advice = f"or {_quote(prediction)}, to be warned before a breach is measured"
         yield _entry("of", prediction) if is_predicted else _entry("of", target.tag, advice)
         yield _entry("max", float(f"{target.values.max():.3g}"), "the highest in the history; put in your permit")
 
-    def _inputs(self, target: Column) -> list[Column]:
+    def _inputs(self, target: DraftColumn) -> list[DraftColumn]:
         """Sensors that ran for most of the target's history, those at the outlet first."""
         start, end = np.quantile(target.times, [0.25, 0.75])
         running = [column for column in self.sensors if column.times[0] <= start and column.times[-1] >= end]
         return _outlet_first(running)[:_MOST_INPUTS]
 
-    def _watched(self) -> list[Column]:
+    def _detector_inputs(self) -> list[DraftColumn]:
         """Well-filled water quality sensors, at the outlet if there are some."""
         steps = {column.tag: self._steps_with_readings(column) for column in self.sensors}
         watched = [column for column in self.sensors if 2 * steps[column.tag] >= max(steps.values())]
         for kind in _WATER_QUALITY, _OUTLET:
             if len(narrower := [column for column in watched if kind.search(column.tag)]) >= 2:
                 watched = narrower
-        return watched[:_MOST_WATCHED]
+        return watched[:_MOST_DETECTOR_INPUTS]
 
-    def _steps_with_readings(self, column: Column) -> int:
-        return 1 + int(np.count_nonzero(np.diff(column.times // self.step)))
+    def _steps_with_readings(self, column: DraftColumn) -> int:
+        return 1 + int(np.count_nonzero(np.diff(column.times // self.site.step)))
 
 
-def choose_step(columns: list[Column]) -> Duration:
+def draft_site(site: Site, exports: Sequence[Path], *, keep_step: bool = False) -> Draft:
+    """`site` gives all but the tags. Its step is replaced by one that suits the exports, unless it is to be kept."""
+    sources = open_sources(exports, site)
+    columns = survey_columns(sources)
+    notes = [f"{source.sheet}: {note}" for source in sources for note in source.sheet.notes]
+    draft = Draft(site if keep_step else replace(site, step=_choose_step(columns)), columns, notes)
+    if not draft.tags:
+        raise OutfallError(f"no column of {exports[0]} holds numbers that change; export the plant's readings")
+    return draft
+
+
+def _choose_step(columns: list[DraftColumn]) -> Duration:
     """The round step nearest to how often most sensors report."""
     sensors = [column for column in columns if not column.is_lab and not column.flaw]
     if not sensors:
@@ -157,11 +170,11 @@ def choose_step(columns: list[Column]) -> Duration:
     return min((step for step in _STEPS if span <= _MOST_STEPS * step), key=lambda step: abs(np.log(step / usual)))
 
 
-def _outlet_first(columns: list[Column]) -> list[Column]:
+def _outlet_first(columns: list[DraftColumn]) -> list[DraftColumn]:
     return sorted(columns, key=lambda column: (not _OUTLET.search(column.tag), not _WATER_QUALITY.search(column.tag)))
 
 
-def _prediction_name(target: Column) -> str:
+def _prediction_name(target: DraftColumn) -> str:
     return target.tag + ("_now" if target.is_lab else "_ahead")
 
 

@@ -9,8 +9,8 @@ from outfall.times import format_time
 from outfall_training.report.parts import Note, Section, Table
 from outfall_training.tables import counted
 
-_MOST_LINES = 8
-_NOTABLE = 0.05  # of a tag's cells
+_MOST_LINES = 8  # of tags in a brief account, so that it fits a screen
+_NOTABLE = 0.05  # the share of flawed cells from which a brief account names a tag
 
 
 class Series(Struct, frozen=True):
@@ -28,8 +28,8 @@ class Episode(Struct, frozen=True, order=True):
     name: str = ""
 
 
-class Kind(IntEnum):
-    """What became of a cell. The order matters: see the comments."""
+class CellStatus(IntEnum):
+    """What became of a cell. Statuses are compared by their order, at the three places that are marked."""
 
     PLAIN = 0
     BELOW = 1
@@ -46,44 +46,44 @@ class Kind(IntEnum):
 
 
 _REASONS = {
-    Kind.OUT_OF_RANGE: "outside sensor_range",
-    Kind.NOT_DETECTED: "under a detection limit that is not given",
-    Kind.WORD: "with no number",
-    Kind.MISSING_CODE: "with a value that means missing",
-    Kind.BAD_QUALITY: "of bad quality",
-    Kind.OTHER_UNIT: "in another unit",
-    Kind.REPEATED: "repeated",
-    Kind.CORRECTED: "replaced by another for the same time",
-    Kind.TOO_LATE: "after the end asked for",
+    CellStatus.OUT_OF_RANGE: "outside sensor_range",
+    CellStatus.NOT_DETECTED: "under a detection limit that is not given",
+    CellStatus.WORD: "with no number",
+    CellStatus.MISSING_CODE: "with a value that means missing",
+    CellStatus.BAD_QUALITY: "of bad quality",
+    CellStatus.OTHER_UNIT: "in another unit",
+    CellStatus.REPEATED: "repeated",
+    CellStatus.CORRECTED: "replaced by another for the same time",
+    CellStatus.TOO_LATE: "after the end asked for",
 }
 
 
-class Tally(Struct, frozen=True):
+class CellCounts(Struct, frozen=True):
     """What became of one tag's cells."""
 
     sources: list[str]
-    counts: list[int]  # by kind
+    counts: list[int]  # by status
     words: list[str]
 
     @property
     def used(self) -> int:
-        return sum(self.counts[: Kind.OUT_OF_RANGE])
+        return sum(self.counts[: CellStatus.OUT_OF_RANGE])
 
     @property
     def share_below(self) -> float:
-        undetected = self.counts[Kind.NOT_DETECTED]
-        return (self.counts[Kind.BELOW] + undetected) / max(self.used + undetected, 1)
+        undetected = self.counts[CellStatus.NOT_DETECTED]
+        return (self.counts[CellStatus.BELOW] + undetected) / max(self.used + undetected, 1)
 
     @property
     def share_flawed(self) -> float:
         """Of the cells that were wanted, those that are no plain reading."""
-        return 1 - self.counts[Kind.PLAIN] / max(sum(self.counts[: Kind.REPEATED]), 1)
+        return 1 - self.counts[CellStatus.PLAIN] / max(sum(self.counts[: CellStatus.REPEATED]), 1)
 
     @property
     def dropped(self) -> str:
-        examples = {Kind.WORD: f" ({', '.join(repr(word.strip()[:30]) for word in self.words[:3])})"}
-        found = (kind for kind in _REASONS if self.counts[kind])
-        return ", ".join(f"{self.counts[kind]:,} {_REASONS[kind]}{examples.get(kind, '')}" for kind in found)
+        examples = {CellStatus.WORD: f" ({', '.join(repr(word.strip()[:30]) for word in self.words[:3])})"}
+        found = (status for status in _REASONS if self.counts[status])
+        return ", ".join(f"{self.counts[status]:,} {_REASONS[status]}{examples.get(status, '')}" for status in found)
 
     def __str__(self) -> str:
         line = f"used {counted(self.used, 'reading')}"
@@ -91,19 +91,19 @@ class Tally(Struct, frozen=True):
             line += f" from {len(self.sources)} tables"
         if self.share_below:
             line += f", {100 * self.share_below:.3g}% under the detection limit"
-        if self.counts[Kind.ABOVE]:
-            line += f", {self.counts[Kind.ABOVE]:,} over the range and taken at its top"
+        if self.counts[CellStatus.ABOVE]:
+            line += f", {self.counts[CellStatus.ABOVE]:,} over the range and taken at its top"
         return f"{line}; dropped {self.dropped}" if self.dropped else line
 
 
 class History(Struct, frozen=True):
     readings: dict[str, Series]  # for every tag
     labels: dict[str, list[Episode]] = {}  # by detector
-    tallies: dict[str, Tally] = {}  # for the tags that were found
+    tallies: dict[str, CellCounts] = {}  # for the tags that were found
     notes: list[Note] = []  # about files and sheets
 
     def account(self, *, brief: bool = False) -> list[str]:
-        tags = (f"  {tag}: {tally}" for tag, tally in (self._summed_up() if brief else self.tallies).items())
+        tags = (f"  {tag}: {tally}" for tag, tally in (self._condensed() if brief else self.tallies).items())
         return [self._period(), *tags, *(note.text for note in self.notes)]
 
     def section(self) -> Section:
@@ -118,16 +118,16 @@ class History(Struct, frozen=True):
         }
         return Section("History", [Note(self._period()), Table("Tags", columns, rows), *self.notes], figures)
 
-    def _summed_up(self) -> dict[str, Tally]:
+    def _condensed(self) -> dict[str, CellCounts]:
         """Of many tags, those that fared worst, and the rest as one."""
         if len(self.tallies) <= _MOST_LINES:
             return self.tallies
         worst = sorted(self.tallies, key=lambda tag: -self.tallies[tag].share_flawed)[: _MOST_LINES - 1]
         named = {tag: self.tallies[tag] for tag in worst if self.tallies[tag].share_flawed > _NOTABLE}
         rest = [tally for tag, tally in self.tallies.items() if tag not in named]
-        counts = [sum(tally.counts[kind] for tally in rest) for kind in Kind]
+        counts = [sum(tally.counts[status] for tally in rest) for status in CellStatus]
         words = list(dict.fromkeys(word for tally in rest for word in tally.words))
-        return named | {counted(len(rest), "other tag" if named else "tag"): Tally([], counts, words)}
+        return named | {counted(len(rest), "other tag" if named else "tag"): CellCounts([], counts, words)}
 
     def _period(self) -> str:
         ends = [int(series.times[end]) for series in self.readings.values() if len(series.times) for end in (0, -1)]

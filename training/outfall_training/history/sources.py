@@ -1,26 +1,98 @@
-"""All that a set of files offers, and which part of it a tag means."""
+"""All that a set of files offers, and which part of it a tag means. It includes lists of known events."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Self
+
+import numpy as np
 
 from outfall.errors import OutfallError, suggest
 from outfall.site import Site, Tag
+from outfall.times import DAY
+from outfall.values import NO_VALUE, parse_truth
+from outfall_training.history import roles
 from outfall_training.history.channel import Channel
-from outfall_training.history.conventions import Conventions
-from outfall_training.history.events import VERDICT_SUFFIX, EventList
 from outfall_training.history.layout import find_channels
-from outfall_training.history.timeline import find_timelines
+from outfall_training.history.series import CellStatus, Episode
+from outfall_training.history.timeline import NO_TIME, Timeline, find_timelines
 from outfall_training.tables import Sheet, fold, read_sheets
+from outfall_training.tables.header import DATE
+
+VERDICT_SUFFIX = " verdict"  # after a detector's name, in the heading
+
+_VERDICTS = {"": True, "1": True, "real": True, "0": False, "false alarm": False}
 
 
-class Source:
+@dataclass
+class EventList:
+    sheet: Sheet
+    start: Timeline | None  # None: the list is empty
+    end: Timeline | None  # None: no event has one
+
+    @classmethod
+    def find(cls, sheet: Sheet, timelines: list[Timeline]) -> Self | None:
+        starts, ends = (roles.having(sheet, role) for role in (roles.START, roles.END))
+        start, end = (next((each for each in timelines if each.date[0] in found), None) for found in (starts, ends))
+        return cls(sheet, start, end) if starts and ends and (start or not any(sheet.samples)) else None
+
+    def read(self) -> Iterator[tuple[str, Episode]]:
+        """Each episode, with its detector if it names one."""
+        if self.start is None:
+            return
+        starts, ends = self.start.times().tolist(), (self.end or self.start).times().tolist()
+        end_texts = (self.end or self.start).text
+        names, detectors, verdicts = map(self._texts, (roles.EVENT_NAME, roles.DETECTOR, roles.REAL))
+        for row, (start, end) in enumerate(zip(starts, ends, strict=True)):
+            if start == NO_TIME:
+                continue
+            where = f"{self.sheet}, row {self.sheet.first_row + row}"
+            if end == NO_TIME or end < start:
+                raise OutfallError(f"{where}: the event needs an end, no earlier than its start")
+            whole_day = 0 if ":" in end_texts[row] or not DATE.match(end_texts[row]) else DAY - 1
+            yield detectors[row], Episode(start, end + whole_day, _is_real(verdicts[row], where), names[row])
+
+    def _texts(self, role: roles.RoleWords) -> list[str]:
+        columns = roles.having(self.sheet, role)
+        return self.sheet.text(columns[0]).fill_null("").to_list() if columns else [""] * len(self.sheet.columns[0])
+
+
+def read_labels(channel: Channel) -> list[Episode]:
+    """Each run of rows that are not 0, false or blank."""
+    readings = channel.read(Tag(), blank=0)
+    words = [word for word in readings.words if not NO_VALUE.fullmatch(word.strip().lower())]
+    if words and (readings.statuses == CellStatus.WORD).any():
+        raise OutfallError(f"the labels {channel} hold {words[0]!r}; write 1 or true in an event, and else 0 or false")
+    edges = np.flatnonzero(np.diff(np.nan_to_num(readings.values) != 0, prepend=False, append=False)).reshape(-1, 2)
+    return [Episode(int(readings.times[first]), int(readings.times[after - 1])) for first, after in edges]
+
+
+def read_verdicts(channel: Channel) -> Iterator[Episode]:
+    """From a device's record: each run of rows that say `real`, `real: NAME` or `false alarm`."""
+    times, row = channel.timeline.times(), 0
+    for length, text in channel.sheet.text(channel.column).rle().struct.unnest().rows():
+        covered = times[row : row + length]
+        if text and len(covered := covered[covered != NO_TIME]):
+            verdict, _, name = text.partition(":")
+            real = _is_real(verdict, f"{channel.sheet}, row {channel.sheet.first_row + row}")
+            yield Episode(int(covered.min()), int(covered.max()), real, name.strip())
+        row += length
+
+
+def _is_real(text: str, where: str) -> bool:
+    if (verdict := _VERDICTS.get(text.lower(), parse_truth(text))) is None:
+        raise OutfallError(f"{where}: {text!r} does not say whether the event was real; write true or false")
+    return verdict
+
+
+class SourceSheet:
     """A sheet, with its channels by name. Nothing is converted until a channel is read."""
 
-    def __init__(self, sheet: Sheet, conventions: Conventions) -> None:
+    def __init__(self, sheet: Sheet, site: Site) -> None:
         self.sheet = sheet
-        timelines = find_timelines(sheet, conventions)
+        timelines = find_timelines(sheet, site)
         self.events = EventList.find(sheet, timelines)
         self.channels = find_channels(sheet, timelines) if timelines else []
         self.is_timed = bool(timelines or self.events)
@@ -42,7 +114,7 @@ class Source:
         names = (self.sheet.name, path.name, path.stem, path.name.partition(".")[0])
         return any(fnmatchcase(fold(own), fold(name).replace("[", "[[]")) for own in names)
 
-    def is_record_of(self, site: Site) -> bool:
+    def is_outfall_output(self, site: Site) -> bool:
         """Whether `tidy` or `pull` wrote it, so that its columns are named after tags."""
         time, *headings = (heading.text.lstrip("'") for heading in self.sheet.headings)
         headings = [heading for heading in headings if not heading.endswith(VERDICT_SUFFIX)]
@@ -50,10 +122,10 @@ class Source:
         return time == "time" and in_utc and sum(heading in site.tags for heading in headings) * 2 > len(headings)
 
 
-def open_sources(paths: Sequence[Path], conventions: Conventions) -> list[Source]:
+def open_sources(paths: Sequence[Path], site: Site) -> list[SourceSheet]:
     sources = []
     for path in dict.fromkeys(paths):
-        found = [Source(sheet, conventions) for sheet in read_sheets(path)]
+        found = [SourceSheet(sheet, site) for sheet in read_sheets(path)]
         if not any(source.is_timed for source in found):
             sheet = max((source.sheet for source in found), key=lambda sheet: len(sheet.columns[0]))
             if not any(sheet.samples):
@@ -66,7 +138,7 @@ def open_sources(paths: Sequence[Path], conventions: Conventions) -> list[Source
     return sources
 
 
-def find_column(sources: list[Source], column: str, tag: Tag) -> list[Channel]:
+def find_column(sources: list[SourceSheet], column: str, tag: Tag) -> list[Channel]:
     """At most one channel from each sheet."""
     found = []
     for source in sources:
@@ -78,7 +150,7 @@ def find_column(sources: list[Source], column: str, tag: Tag) -> list[Channel]:
     return found
 
 
-def explain_absence(sources: list[Source], column: str, tag: Tag) -> str:
+def explain_absence(sources: list[SourceSheet], column: str, tag: Tag) -> str:
     files = ", ".join(dict.fromkeys(source.sheet.path.name for source in sources))
     chosen = [source for source in sources if tag.sheet is None or source.is_called(tag.sheet)]
     if tag.sheet is not None and not chosen:
