@@ -39,6 +39,7 @@ _RESPELLINGS = {  # applied in this order, to lower case
 _FACTOR = r"(/)?[\s(]*(?:((?:\d+ ?)?[^\W\d_]+|°[cf])\^?(-?\d(?!\d))?|(\d+(?:\.\d+)?|[^\s()\[\]·⋅*._/-]))"
 
 
+@lru_cache(maxsize=256)
 def is_unit(text: str) -> bool:
     return len(text) <= _LONGEST and re.fullmatch(_UNIT, _normalise(text)) is not None
 

@@ -25,7 +25,7 @@ _NO_ERROR: tuple[object, ...] = (None, 0, "", "0", "none", "ok", "no error", [],
 
 def check_quality(key: str, mark: object, good: tuple[Code, ...] | None = None) -> Flag | None:
     """`good` lists a format's own good marks. Without it, those are true, OPC DA's codes and the words for good."""
-    if mark is True and good is None:
+    if good is None and (mark is True or mark == OPC_DA_GOOD[0]):  # a fast path for nearly every mark
         return None
     if (quality := _quality(mark, good)) is not Quality.BAD:
         return _CENSORED[quality]

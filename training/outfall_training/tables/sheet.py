@@ -65,7 +65,7 @@ def read_numbers(cells: pl.Series, likely_mark: str | None, where: str, chosen_m
     if len(rest := np.flatnonzero(filled & ~np.isfinite(values))):
         texts = cells.gather(rest).rename("cell")
         distinct = texts.value_counts().sort("count", "cell", descending=[True, False])["cell"]
-        parsed = {text: _parse(text, mark, where) for text in distinct}
+        parsed = {text: _parse(text, mark, where) for text in distinct.to_list()}
         units = {unit_key(unit): unit for unit in sorted({number.unit for number in parsed.values()}) if unit}
         if len(units) > 1:  # 900 W and 1.2 kW do not compare
             parsed = {text: Number(np.nan) if number.unit else number for text, number in parsed.items()}
