@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -166,6 +167,50 @@ class RabbitMQ:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
+
+
+class Relay:
+    """Stands in front of a broker, to imitate another. Each rule takes a packet, and returns those to pass on.
+
+    A rule that raises ConnectionError ends the connection. `rules` gives each connection its pair: up, then down.
+    """
+
+    def __init__(self, broker_port, rules):
+        self._server = socket.create_server(("127.0.0.1", 0))
+        self.port = self._server.getsockname()[1]
+        threading.Thread(target=self._accept, args=[broker_port, rules], daemon=True).start()
+
+    def _accept(self, broker_port, rules):
+        with suppress(OSError):
+            while True:
+                ends = self._server.accept()[0], socket.create_connection(("127.0.0.1", broker_port))
+                for way, rule in zip((ends, ends[::-1]), rules(), strict=True):
+                    threading.Thread(target=self._carry, args=[*way, rule], daemon=True).start()
+
+    def _carry(self, source, target, rule):
+        with source, source.makefile("rb") as stream:
+            with suppress(OSError):
+                while header := stream.read(2):
+                    while header[-1] & 0x80 and (more := stream.read(1)):
+                        header += more
+                    size = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(header[1:]))
+                    target.sendall(b"".join(rule(Packet(header[0] >> 4, header, stream.read(size)))))
+            with suppress(OSError):
+                target.shutdown(socket.SHUT_RDWR)
+
+    def close(self):
+        with suppress(OSError):
+            self._server.shutdown(socket.SHUT_RDWR)
+        self._server.close()
+
+
+class Packet(bytes):
+    CONNECT, PUBLISH, SUBSCRIBE, SUBACK = 1, 3, 8, 9
+
+    def __new__(cls, kind, header, body):
+        packet = super().__new__(cls, header + body)
+        packet.kind, packet.body = kind, body
+        return packet
 
 
 class Listener:

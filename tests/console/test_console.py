@@ -69,7 +69,7 @@ def now():
 
 def status(ago=0, **fields):
     usual = {"state": "online", "model": "3f9a", "heartbeat_s": 60, "health": "ok", "time": format_time(now() - ago)}
-    return Status(**usual | fields)
+    return Status(**usual | {"alarms": []} | fields)
 
 
 def alert(name, severity="alarm", state="unacknowledged", **fields):

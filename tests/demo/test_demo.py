@@ -11,7 +11,7 @@ import pytest
 
 from outfall.bundle import Bundle
 from outfall.site import load_site
-from outfall_training.demo.rehearsal import SITE
+from outfall_training.demo.workspace import SITE
 from tests.rig import OUTFALL, PATIENCE_S, wait_until
 
 

@@ -67,7 +67,7 @@ def test_only_a_client_certificate_of_the_plant_is_let_in(secured, tmp_path, cle
 
 @pytest.mark.parametrize("keys", [{}, {"username": "works", "password_file": "gateway.password"}])
 def test_no_login_or_a_wrong_one_is_refused(secured, keys):
-    with pytest.raises(OutfallError, match="did not let us in"):
+    with pytest.raises(OutfallError, match="Not authorized; check the login"):
         publish(secured.broker.site("site", secured.broker.port, scheme="mqtt", **keys))
 
 

@@ -3,11 +3,9 @@ import shutil
 
 import pytest
 
-from outfall.doctor.hearing import Hearing
 from outfall.doctor.machine import check_clock, check_disk
-from outfall.doctor.tags import TagReport
+from outfall.doctor.tags import TagListener, TagReport
 from outfall.engine.profile import TagProfile
-from outfall.payloads import Router
 from outfall.times import HOUR, MINUTE, WEEK
 from tests.payloads.gateway import T, site
 from tests.rig import outfall, write_site
@@ -63,8 +61,8 @@ def test_a_clock_from_before_the_release_or_the_model():
 
 
 def test_a_journal_that_would_not_fit(tmp_path):
-    finding = check_disk(site({"x": {}}, device={"journal_mb": 10**12}), tmp_path / "new")
-    assert (finding.verdict, "journal_mb" in finding.text) == ("warn", True)
+    result = check_disk(site({"x": {}}, device={"journal_mb": 10**12}), tmp_path / "new")
+    assert (result.verdict, "journal_mb" in result.text) == ("warn", True)
     assert not (tmp_path / "new").exists()
 
 
@@ -105,9 +103,9 @@ def retained(message):
 )
 def test_what_is_said_of_a_tag(tag, heard, verdict, words):
     works = site({"flow": {"topic": "a/flow", **tag}})
-    hearing = Hearing(works, Router(works))
+    listener = TagListener(works)
     for entry in heard:
         topic, message, is_retained = entry if isinstance(entry, tuple) else ("a/flow", entry, False)
-        hearing.hear(topic, json.dumps(message).encode(), is_retained, T)
-    (finding,) = TagReport(works, hearing, {"flow": FLOW}, 30_000).findings()
-    assert (finding.verdict, words in finding.text) == (verdict, True), finding
+        listener.hear(topic, json.dumps(message).encode(), is_retained, T)
+    (result,) = TagReport(works, listener, {"flow": FLOW}, 30_000).results()
+    assert (result.verdict, words in result.text) == (verdict, True), result

@@ -45,11 +45,10 @@ WORKSTATION_COMMANDS = {
     "console": "Serve a read-only page of sites",
 }
 _SHARED_MODULES = {
-    "keygen": "orders",
-    "promote": "orders",
-    "rollback": "orders",
-    "predict": "study",
-    "optimize": "study",
+    **dict.fromkeys(["status", "watch"], "monitoring"),
+    **dict.fromkeys(["ack", "shelve", "maintain", "lab", "install"], "actions"),
+    **dict.fromkeys(["keygen", "promote", "rollback"], "orders"),
+    **dict.fromkeys(["predict", "optimize"], "study"),
 }
 _MISPLACED: dict[type[OSError], str] = {
     FileExistsError: "it is a file, where a folder is needed",  # as making a folder reports it
@@ -105,6 +104,11 @@ def import_workstation(module: str, purpose: str) -> ModuleType:
             f"{purpose} needs the extra outfall[train] ({error.name} is missing); "
             'on a workstation, run pip install ".[train]" in Outfall\'s folder'
         ) from None
+
+
+def show(line: str) -> None:
+    """Prints text that came over the network, which must not steer the terminal."""
+    print("".join(character if character.isprintable() else "?" for character in line), flush=True)
 
 
 def _overview() -> str:

@@ -1,99 +1,119 @@
-"""A command's conversation with a site's broker, and through it with the device."""
+"""A client's connection to a site's broker, and its requests to the device."""
 
 import getpass
 import secrets
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from threading import Condition
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.reasoncodes import ReasonCode
 
 from outfall.errors import OutfallError
-from outfall.protocol.connection import KEEPALIVE_S, new_client
-from outfall.protocol.messages import Status, decode
-from outfall.protocol.requests import Reply, Request
-from outfall.protocol.topics import Topics
+from outfall.protocol.connection import KEEPALIVE_S, Capabilities, explain_error, explain_refusal, new_client
+from outfall.protocol.messages import HEARTBEAT_S, Status, decode
+from outfall.protocol.requests import AuditEntry, Reply, Request, ShowAudit
+from outfall.protocol.topics import Topics, topic_restorer
 from outfall.site import Site
 
 _PATIENCE_S = 10
 _RESEND_S = 2
 _MOST_UNREAD = 100_000
+_HEADER_BYTES = 10  # of a PUBLISH packet, at most
 
 
 class NoAnswerError(OutfallError):
     """The request may or may not have been carried out."""
 
 
+class WrongProtocolError(OutfallError):
+    """The broker may speak the other version of MQTT."""
+
+
+class Delivery(Struct, frozen=True):
+    topic: str
+    payload: bytes
+    retain: bool  # it comes from the broker's store, and may be old
+
+
 class Session:
     """A context manager. After the first connection, it reconnects and subscribes again by itself."""
 
-    def __init__(self, site: Site, *, replay: bool = False) -> None:
+    def __init__(self, site: Site, *, replay: bool = False, client_id: str = "") -> None:
         self.site, self.topics = site, Topics(site.name, replay)
         self.connected = False
-        self._refusal: ReasonCode | None = None
+        self.capabilities = Capabilities()
+        self._refusal: OutfallError | None = None
         self._filters: list[str] = []
-        self._unread: deque[MQTTMessage] = deque(maxlen=_MOST_UNREAD)
+        self._restore = topic_restorer([])
+        self._unread: deque[Delivery] = deque(maxlen=_MOST_UNREAD)
         self._answers: dict[int, ReasonCode] = {}  # the broker's, by packet id
-        self._news = Condition()
-        self._client = client = new_client(site.broker, f"outfall-{secrets.token_hex(6)}")
+        self._changed = Condition()
+        self._client = client = new_client(site.broker, client_id or f"outfall-{secrets.token_hex(6)}")
         client.reconnect_delay_set(1, 2)
-        client.on_connect = self._on_connect
-        client.on_disconnect = lambda *_: self._tell(lambda: setattr(self, "connected", False))
-        client.on_message = lambda _client, _data, message: self._tell(lambda: self._unread.append(message))
+        client.on_connect, client.on_message = self._on_connect, self._on_message
+        client.on_disconnect = lambda *_: self._refuse(WrongProtocolError, explain_refusal(site.broker, None))
         client.on_subscribe = lambda _client, _data, packet, codes, _: self._answered(packet, codes[0])
         client.on_publish = lambda _client, _data, packet, code, _: self._answered(packet, code)
 
     def __enter__(self) -> Self:
-        broker = self.site.broker
         try:
-            self._client.connect(*broker.address, KEEPALIVE_S)
+            self._client.connect(*self.site.broker.address, KEEPALIVE_S)
+            self._client.loop_start()
         except OSError as error:
-            advice = "check that it is running, and broker.url"
-            raise OutfallError(f"cannot reach the broker at {broker.url}: {error}; {advice}") from None
-        self._client.loop_start()
-        self._wait(lambda: self.connected or self._refusal is not None, _PATIENCE_S)
-        if not self.connected:
+            self._refuse(OutfallError, explain_error(self.site.broker, error))
+        if not self._wait(lambda: self.connected or self._refusal is not None, _PATIENCE_S):
+            self._refuse(WrongProtocolError, explain_refusal(self.site.broker, None))
+        if self._refusal and not self.connected:
             self.__exit__()
-            why = self._refusal or "no answer"
-            raise OutfallError(f"the broker at {broker.url} did not let us in: {why}; check the login and protocol")
+            raise self._refusal
         return self
 
     def __exit__(self, *_: object) -> None:
         self._client.disconnect()
         self._client.loop_stop()
+        self.connected = False
 
     def subscribe(self, topic_filter: str) -> None:
         if topic_filter not in self._filters:
             self._filters.append(topic_filter)
+            self._restore = topic_restorer(self._filters.copy())
             self._confirm(self._client.subscribe(topic_filter, qos=1)[1], f"subscribe to {topic_filter}")
 
     def publish(self, topic: str, payload: bytes, *, retain: bool = False) -> None:
-        self._confirm(self._client.publish(topic, payload, qos=1, retain=retain).mid, f"publish to {topic}")
+        broker, size = self.capabilities, len(topic.encode()) + len(payload) + _HEADER_BYTES
+        if broker.largest_packet and size > broker.largest_packet:  # it would disconnect us
+            raise OutfallError(
+                f"{size:,} bytes are over the broker's packet limit of {broker.largest_packet:,}; raise it"
+            )
+        self._confirm(self._client.publish(topic, payload, broker.qos, retain).mid, f"publish to {topic}")
 
-    def receive(self, timeout: float) -> MQTTMessage | None:
+    def receive(self, timeout: float) -> Delivery | None:
         return self._unread.popleft() if self._wait(lambda: bool(self._unread), timeout) else None
 
-    def listen(self, seconds: float) -> Iterator[MQTTMessage]:
+    def listen(self, seconds: float) -> Iterator[Delivery]:
         deadline = time.monotonic() + seconds
         while (left := deadline - time.monotonic()) > 0 and (message := self.receive(left)):
             yield message
 
     def status(self, timeout: float = 3) -> Status | None:
-        """The device's retained status, if the broker has one."""
+        """The device's retained status, or its next one if the broker retains nothing."""
         self._filters = [topic for topic in self._filters if topic != self.topics.of("status")]
         self.subscribe(self.topics.of("status"))
-        for message in self.listen(timeout):
+        for message in self.listen(timeout if self.capabilities.retains else timeout + HEARTBEAT_S):
             if message.topic == self.topics.of("status") and (status := decode(message.payload, Status)):
                 return status
         return None
 
     def request(self, request: Request, timeout: float = _PATIENCE_S) -> Reply:
         """Sent again, with the same id, until the device answers. A refusal is raised."""
-        request = msgspec.structs.replace(request, id=secrets.token_hex(12), by=request.by or _user())
+        request = replace(request, id=secrets.token_hex(12), by=request.by or _user())
         self.subscribe(self.topics.under("replies"))
         deadline = time.monotonic() + timeout
         while time.monotonic() < deadline:
@@ -109,6 +129,9 @@ class Session:
             f"and that the broker lets this login write {self.topics.under('commands')}"
         )
 
+    def audit_trail(self) -> list[AuditEntry]:
+        return msgspec.convert(self.request(ShowAudit()).data, list[AuditEntry])
+
     def _confirm(self, packet: int | None, what: str) -> None:
         """Over a dropped link there is no answer, and the client repeats the action once it is back."""
         self._wait(lambda: packet in self._answers or not self.connected, _PATIENCE_S)
@@ -116,25 +139,51 @@ class Session:
         if code is not None and code.is_failure:
             raise OutfallError(f"the broker did not let us {what}: {code}; check its access list")
 
-    def _on_connect(self, client: Client, _data: Any, _flags: Any, code: ReasonCode, _properties: Any) -> None:
+    def _on_connect(self, client: Client, _data: Any, _flags: Any, code: ReasonCode, properties: Any) -> None:
         if code.is_failure:
-            self._tell(lambda: setattr(self, "_refusal", code))
-            return
+            kind = WrongProtocolError if code == "Unsupported protocol version" else OutfallError
+            return self._refuse(kind, explain_refusal(self.site.broker, code))
+        try:
+            self.capabilities = Capabilities.announced(properties)
+        except OutfallError as error:
+            return self._refuse(OutfallError, str(error))
         for topic_filter in self._filters:
             client.subscribe(topic_filter, qos=1)
-        self._tell(lambda: setattr(self, "connected", True))
+        return self._update(lambda: setattr(self, "connected", True))
+
+    def _refuse(self, kind: type[OutfallError], why: str) -> None:
+        """The first reason stands, as every refusal is followed by a disconnection."""
+        self._refusal = self._refusal or kind(f"no link to the broker at {self.site.broker.url}: {why}")
+        self._update(lambda: setattr(self, "connected", False))
+
+    def _on_message(self, _client: Client, _data: Any, message: MQTTMessage) -> None:
+        with suppress(UnicodeDecodeError):  # a topic that is not text would end paho's thread
+            delivery = Delivery(self._restore(message.topic), bytes(message.payload), message.retain)
+            self._update(lambda: self._unread.append(delivery))
 
     def _answered(self, packet: int, code: ReasonCode) -> None:
-        self._tell(lambda: self._answers.update({packet: code}))
+        self._update(lambda: self._answers.update({packet: code}))
 
-    def _tell(self, change: Callable[[], None]) -> None:
-        with self._news:
+    def _update(self, change: Callable[[], None]) -> None:
+        with self._changed:
             change()
-            self._news.notify_all()
+            self._changed.notify_all()
 
     def _wait(self, holds: Callable[[], bool], timeout: float) -> bool:
-        with self._news:
-            return self._news.wait_for(holds, timeout)
+        with self._changed:
+            return self._changed.wait_for(holds, timeout)
+
+
+def find_protocol(site: Site) -> Literal["5", "3.1.1"]:
+    """The site file's version of MQTT, or the other if the broker speaks only that. Raises if neither gets in."""
+    try:
+        with Session(site):
+            return site.broker.protocol
+    except WrongProtocolError:
+        other = replace(site.broker, protocol="3.1.1" if site.broker.protocol == "5" else "5")
+        with suppress(WrongProtocolError), Session(replace(site, broker=other)):
+            return other.protocol
+        raise
 
 
 def _user() -> str:

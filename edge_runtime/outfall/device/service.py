@@ -41,7 +41,7 @@ class Service:
         # Starting from the time keeps the sequence rising even if the ledger is lost, or restored from a backup.
         self.ledger = ledger = Ledger(folder, 0 if replay else clock.now())
         self.monitor = monitor = Monitor(site, folder, model, clock.now())
-        self._link = link = Link(site, topics, topics.root.replace("/", "-"), self)
+        self._link = link = Link(site, topics, topics.client_id, self)
         self._outbox = Outbox(ledger, link, topics)
         self._publisher = Publisher(site, topics, link)
         self._desk = desk = Desk(ledger)

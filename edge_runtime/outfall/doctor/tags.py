@@ -1,34 +1,80 @@
 """Each tag as seen, silent or rejected, and why."""
 
+import math
+from collections import deque
 from collections.abc import Iterator, Mapping
 from statistics import median
 
-from outfall.doctor.findings import Finding, Verdict
-from outfall.doctor.hearing import Hearing, Received
+from msgspec import Struct, field
+
+from outfall.doctor import CheckResult, Verdict
 from outfall.engine.grid import FAR_FUTURE
 from outfall.engine.profile import TagProfile
 from outfall.errors import suggest
+from outfall.payloads import Router
+from outfall.payloads.discovery import Survey
 from outfall.payloads.router import UNKNOWN_AGE
 from outfall.site import Site, Tag
 from outfall.times import roughly
 
 Remark = tuple[Verdict, str]
 
+_KEPT = 1000  # of a tag's latest values
+
+
+class Received(Struct):
+    good: int = 0
+    bad: int = 0
+    values: deque[float] = field(default_factory=lambda: deque(maxlen=_KEPT))
+    age: int | None = None  # of the freshest reading that had a time, on arrival; negative if from the future
+    retained_only: bool = True
+    topics: set[str] = set()
+
+
+class TagListener:
+    """Decodes messages as the service would, and keeps what each tag received."""
+
+    def __init__(self, site: Site) -> None:
+        self.router = Router(site)
+        self.survey = Survey(site.zone)
+        self.received = {name: Received() for name in site.tags}
+        self.refusals: dict[str, str] = {}  # by tag: why a whole message on its topic was refused
+
+    def hear(self, topic: str, payload: bytes, retained: bool, now: int) -> None:
+        self.survey.hear(topic, payload)
+        rejected = self.router.rejected
+        readings = self.router.decode(topic, payload, retained)
+        if self.router.rejected > rejected and not readings:
+            latest = next(reversed(self.router.rejections.values()))
+            self.refusals.update(dict.fromkeys(self.router.routes.tags_on(topic), latest.last))
+        for reading in readings:
+            received = self.received[reading.tag]
+            if math.isnan(reading.value):
+                received.bad += 1
+            elif not reading.historical:
+                received.good += 1
+                received.values.append(reading.value)
+                received.retained_only &= retained
+                received.topics.add(topic.replace("BIRTH/", "DATA/"))
+                if reading.time is not None:
+                    age = now - reading.time
+                    received.age = age if received.age is None else min(received.age, age)
+
 
 class TagReport:
-    def __init__(self, site: Site, hearing: Hearing, profiles: Mapping[str, TagProfile], duration: int) -> None:
-        self._site, self._hearing, self._profiles, self._duration = site, hearing, profiles, duration
-        router = hearing.router
-        self._faults = hearing.refusals | router.faults
+    def __init__(self, site: Site, listener: TagListener, profiles: Mapping[str, TagProfile], duration: int) -> None:
+        self._site, self._listener, self._profiles, self._duration = site, listener, profiles, duration
+        router = listener.router
+        self._faults = listener.refusals | router.faults
         fields: dict[str, list[str]] = {}
-        for found in hearing.survey.fields():
+        for found in listener.survey.fields():
             fields.setdefault(found.topic, []).append(found.field or "")
         self._offered = {name: names for topic, names in fields.items() for name in router.routes.tags_on(topic)}
         self._needed = {*site.modelled_tags(), *(limit.of for limit in site.limits.values())}
 
-    def findings(self) -> Iterator[Finding]:
+    def results(self) -> Iterator[CheckResult]:
         for name, tag in self._site.tags.items():
-            received = self._hearing.received[name]
+            received = self._listener.received[name]
             if tag.topic is None:
                 verdict, text = self._unrouted(name, tag)
             elif received.good:
@@ -37,7 +83,7 @@ class TagReport:
                 verdict, text = "FAIL", f"rejected: {self._faults.get(name, 'it sends null, NaN or a `missing` code')}"
             else:
                 verdict, text = self._silent(name, tag)
-            yield Finding(verdict, f"tag {name}", text)
+            yield CheckResult(verdict, f"tag {name}", text)
 
     def _unrouted(self, name: str, tag: Tag) -> Remark:
         if tag.is_lab:

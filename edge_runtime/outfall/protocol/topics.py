@@ -24,6 +24,11 @@ class Topics(Struct, frozen=True):
     def root(self) -> str:
         return f"{'outfall-replay' if self.replay else 'outfall'}/{level(self.site)}"
 
+    @property
+    def client_id(self) -> str:
+        """The service's."""
+        return self.root.replace("/", "-")
+
     def of(self, *names: str) -> str:
         return "/".join((self.root, *map(level, names)))
 

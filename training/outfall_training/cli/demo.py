@@ -6,12 +6,9 @@ import webbrowser
 from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack
 
-from outfall.client.session import Session
 from outfall.errors import OutfallError
-from outfall_training.demo.audience import Audience
-from outfall_training.demo.rehearsal import FIRST_DAY, open_rehearsal
-from outfall_training.demo.screen import Screen
-from outfall_training.demo.story import Story
+from outfall_training.demo.printer import Printer
+from outfall_training.demo.scenario import open_demo
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -24,25 +21,15 @@ def run(arguments: Namespace) -> None:
         raise OutfallError("--speed must be above 0")
     for number in {"SIGTERM", "SIGHUP"} & signal.Signals.__members__.keys():  # so that these clean up, as Ctrl-C does
         signal.signal(signal.Signals[number], lambda received, _: sys.exit(128 + received))
-    screen = Screen()
-    screen.say("Outfall, on a simulated wastewater plant. The broker, the service and the commands are real.")
-    screen.act("1. Training", "Twelve weeks of sensor readings and daily lab results become one bundle of ONNX models.")
-    with ExitStack() as stack:
-        rehearsal = stack.enter_context(open_rehearsal(screen))
-        rehearsal.run(f"train site.toml past.csv --until {FIRST_DAY} -o first.outfall")
-        rehearsal.run("keygen -o key")
-        rehearsal.trust("key")
-        audience = Audience(stack.enter_context(Session(rehearsal.site, replay=True)), screen)
-        stack.enter_context(rehearsal.serving("run site.toml --model first.outfall --state state --replay"))
-        story = Story(rehearsal, audience, screen, arguments.speed)
-        screen.outcome(f"The service is online, with model {audience.expect('the service', audience.model)}.")
+    printer = Printer()
+    with open_demo(printer, arguments.speed) as scenario, ExitStack() as stack:
         if arguments.console:
             from outfall_training.console import serve_console  # late, as Flask takes a while to load
 
-            address = stack.enter_context(serve_console([rehearsal.site], port=0, replay=True))
-            screen.outcome(f"The console is at {address}")
+            address = stack.enter_context(serve_console([scenario.workspace.site], port=0, replay=True))
+            printer.outcome(f"The console is at {address}")
             webbrowser.open(address)
-        story.tell()
+        scenario.play()
         if arguments.console and sys.stdin.isatty():
-            screen.say("The console stays open until you press Enter.")
+            printer.say("The console stays open until you press Enter.")
             sys.stdin.readline()

@@ -3,8 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from outfall.cli import show
 from outfall.cli.arguments import duration
-from outfall.cli.operating import show
 from outfall.errors import OutfallError
 from outfall.updates.requests import Progress
 from outfall_training.cli.orders import add_order_arguments, order_sender

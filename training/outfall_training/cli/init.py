@@ -7,11 +7,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from outfall.cli.arguments import add_history, add_output, duration
-from outfall.client.session import Session
+from outfall.client.session import Session, find_protocol
 from outfall.errors import OutfallError
 from outfall.files import write_atomically
 from outfall.payloads.discovery import Survey, match_columns
-from outfall.site import Broker, Site, Tag
+from outfall.protocol.topics import topic_restorer
+from outfall.site import SPARKPLUG, Broker, Site, Tag
 from outfall.times import DAY, SECOND, Duration, to_datetime
 from outfall_training.drafting.columns import slug
 from outfall_training.drafting.draft import Draft, draft_site
@@ -30,6 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="for numbers that read both ways")
     parser.add_argument("--good-quality", action="append", default=[], metavar="CODE", help="a code that means good")
     parser.add_argument("--listen", metavar="URL", help="propose topics from what this broker carries")
+    parser.add_argument("--topic", action="append", metavar="FILTER", help="what to listen to; default: #")
     parser.add_argument("--for", dest="duration", type=duration, default="30s", help="how long to listen; default: 30s")
     parser.add_argument("--force", action="store_true", help="replace an existing site file")
 
@@ -51,25 +53,31 @@ def run(arguments: Namespace) -> None:
     for note in draft.notes:
         console.print(note)
     if arguments.listen:
-        draft = _with_topics(draft, site, arguments.duration)
+        draft = _with_topics(draft, arguments.topic or ["#"], arguments.duration)
     write_atomically(output, draft.text().encode())
     _summarise(draft, output)
     if not arguments.timezone:
         console.print("Times that carry no zone are taken as UTC. If they are local, set timezone in the site file.")
 
 
-def _with_topics(draft: Draft, site: Site, duration: Duration) -> Draft:
-    survey = Survey(site.zone)
+def _with_topics(draft: Draft, topic_filters: list[str], duration: Duration) -> Draft:
+    site = replace(draft.site, broker=replace(draft.site.broker, protocol=find_protocol(draft.site)))
+    survey, restore_sparkplug = Survey(site.zone), topic_restorer([f"{SPARKPLUG}#"])
     with Session(site) as session:
         console.print(f"Listening to {site.broker.url} for {duration}")
-        session.subscribe("#")
+        try:
+            for topic_filter in topic_filters:
+                session.subscribe(topic_filter)
+        except (OutfallError, ValueError) as error:  # EMQX denies # by default
+            raise OutfallError(f"{error}; name the plant's topics, like --topic 'plant/#'") from None
         for message in session.listen(duration / SECOND):
-            survey.hear(message.topic, bytes(message.payload))
-    heard = survey.fields()
+            survey.hear(restore_sparkplug(message.topic), message.payload)
+    if not (heard := survey.fields()):
+        console.print("No value came. If the broker's access list is the cause, name the plant's topics with --topic.")
     names = {f"{c.sheet or ''} {c.point or ''} {c.channel.name}".strip(): c.tag for c in draft.tags}
     topics = {names[name]: field for name, field in match_columns(names, heard).items()}
     console.print(f"Heard {counted(len(heard), 'value')}, and found topics for {len(topics)} of {len(names)} tags")
-    return replace(draft, heard=heard, topics=topics)
+    return replace(draft, heard=heard, topics=topics, site=site)
 
 
 def _summarise(draft: Draft, output: Path) -> None:

@@ -3,8 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from outfall.cli import show
 from outfall.cli.arguments import add_output, add_replay, add_site
-from outfall.cli.operating import show
 from outfall.updates.orders import Action
 from outfall_training.fleet.signing import OrderSender, read_key, write_key
 from outfall_training.fleet.sites import load_sites

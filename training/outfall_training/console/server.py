@@ -12,7 +12,7 @@ from werkzeug.serving import WSGIRequestHandler, make_server
 from outfall.errors import OutfallError
 from outfall.site import Site
 from outfall_training.console.feed import Feed
-from outfall_training.console.view import Panel, panels_of, plant_of
+from outfall_training.console.page import Panel, panels_of, summary_of
 
 _HOST = "127.0.0.1"
 _HEADERS = {
@@ -63,7 +63,7 @@ def _app(feeds: list[Feed]) -> Flask:
         plants, panels = [], list[Panel]()
         for number, feed in enumerate(feeds):
             with feed.lock:
-                plants.append(plant_of(feed))
+                plants.append(summary_of(feed))
                 panels += panels_of(feed) if number == chosen else ()
         body = msgspec.json.encode({"plants": plants, "chosen": chosen, "panels": panels})
         return Response(body, mimetype="application/json")

@@ -62,6 +62,8 @@ class Draft(Struct, frozen=True):
     def _broker(self) -> Iterator[str]:
         yield "[broker]  # training needs neither this table nor any topic"
         yield _entry("url", self.site.broker.url)
+        if self.site.broker.protocol != "5":
+            yield _entry("protocol", self.site.broker.protocol)
         spare = [field for field in self.heard if field not in self.topics.values()]
         if spare:
             yield "# Also heard, but matched to no column:"

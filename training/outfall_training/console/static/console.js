@@ -43,7 +43,7 @@ function show({ plants, chosen, panels }) {
   fill(byId("alerts"), [
     ...alerts.slice(0, MOST_LISTED).map((alert) => alertRow(alert, plants.length > 1)),
     alerts.length > MOST_LISTED && element("p", "card", `And ${alerts.length - MOST_LISTED} more, of lower priority.`),
-    !alerts.length && noAlerts(doubted),
+    !alerts.length && noAlerts(plants.filter((one) => !isTrusted(one) || !one.lists_every_alarm)),
   ]);
   byId("chosen").textContent = `Trends at ${plant.name} (${plant.timezone} time)`;
   showPanels(byId("panels"), panels, plant, chosen);

@@ -1,9 +1,8 @@
-"""What the page shows. Whether a site can be believed is decided here, not in the browser."""
+"""What the page shows: each site's summary, and the chosen one's charts."""
 
 import math
 import time
 from collections.abc import Iterator
-from typing import Literal
 
 from msgspec import Struct
 
@@ -12,23 +11,21 @@ from outfall.site import Limit
 from outfall.times import SECOND, roughly, to_datetime
 from outfall_training.console.feed import Feed, Point, Trend
 
-_LONGEST_HEARTBEAT_S = 60
 _SLACK_S = 3
 
-Standing = Literal["no link", "no status", "offline", "old data", "blind", "degraded", "ok"]
 
-
-class Plant(Struct):
+class SiteSummary(Struct):
     name: str
     timezone: str
     replay: bool
-    standing: Standing
+    standing: str
     is_live: bool  # if not, all that is shown is only the last that was heard
     why: list[str]
     status: Status | None
     status_age: str | None
     units: dict[str, str]
     alerts: list[Alert]
+    lists_every_alarm: bool
 
 
 class Panel(Struct):
@@ -48,20 +45,21 @@ class Panel(Struct):
     chances: dict[str, float] = {}
 
 
-def plant_of(feed: Feed) -> Plant:
-    age = None if feed.status_sent is None else max(time.monotonic() - feed.status_sent, 0)
-    standing, why = _standing(feed, age)
-    return Plant(
+def summary_of(feed: Feed) -> SiteSummary:
+    view, age = feed.view, feed.view.age_s
+    standing, why = _standing(feed)
+    return SiteSummary(
         name=feed.site.name,
         timezone=feed.site.timezone,
         replay=feed.replay,
         standing=standing,
-        is_live=standing in ("blind", "degraded", "ok"),
+        is_live=view.is_live,
         why=why,
-        status=feed.status,
+        status=view.status,
         status_age=None if age is None else roughly(round(age) * SECOND),
         units={name: tag.unit for name, tag in feed.site.tags.items()},
-        alerts=list(feed.alerts.values()),
+        alerts=view.alarms,
+        lists_every_alarm=view.unlisted_alarms == 0 and not view.unreadable,
     )
 
 
@@ -77,22 +75,29 @@ def panels_of(feed: Feed) -> Iterator[Panel]:
         yield _measured(feed, tag, "Measured", tag)
 
 
-def _standing(feed: Feed, age: float | None) -> tuple[Standing, list[str]]:
-    status = feed.status
-    if feed.link_error:
-        return "no link", [feed.link_error]
-    if status is None:
-        return "no status", ["The broker has no status from this device. Is it running, under this site name?"]
-    if status.state == "offline":
-        return "offline", ["The device has stopped or has lost the broker."]
-    if age is None:
-        return "old data", ["The age of the broker's stored status cannot be told; waiting for the next one."]
-    if age > 2 * min(status.heartbeat_s or math.inf, _LONGEST_HEARTBEAT_S) + _SLACK_S:
-        return "old data", [f"The device's last status is {roughly(round(age) * SECOND)} old."]
-    problems = status.problems + [f"An alert cannot be shown: {topic}" for topic in sorted(feed.unreadable)[:5]]
-    if status.health == "blind":
-        return "blind", ["The device is running but cannot see the plant.", *problems]
-    return "degraded" if feed.unreadable else status.health, problems
+def _standing(feed: Feed) -> tuple[str, list[str]]:
+    """The banner's word, and the reasons for it."""
+    view = feed.view
+    match standing := view.standing:
+        case "no link":
+            return standing, [feed.link_error]
+        case "no status":
+            return standing, ["The broker has no status from this device. Is it running, under this site name?"]
+        case "offline":
+            return standing, ["The device has stopped or has lost the broker."]
+        case "silent" if (age := view.age_s) is not None:
+            return "old data", [f"The device's last status is {roughly(round(age) * SECOND)} old."]
+        case "silent":
+            return "old data", ["The age of the broker's stored status cannot be told; waiting for the next one."]
+    gaps = [f"An alert cannot be shown: {topic}" for topic in sorted(view.unreadable)[:5]]
+    if (unlisted := view.unlisted_alarms) is None:
+        gaps.append("The list of alarms is unconfirmed until the device's Outfall is upgraded.")
+    elif unlisted:
+        gaps.append(f"{unlisted} more alarms, of lower priority, are not listed.")
+    problems = [*(view.status.problems if view.status else ()), *gaps]
+    if standing == "blind":
+        return standing, ["The device is running but cannot see the plant.", *problems]
+    return "degraded" if gaps else standing, problems
 
 
 def _measured(feed: Feed, name: str, caption: str, tag: str) -> Panel:

@@ -13,17 +13,17 @@ _GAUGE_WIDTH, _GAUGE_SPAN = 34, (35, 137)  # characters, and mg/L
 _COLOURS = {"alarm": "bold red", "warning": "yellow", "info": "blue"}
 
 
-class Screen:
+class Printer:
     def __init__(self) -> None:
         self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._width = min(max(self._console.width, 60), _WIDEST) if self._console.is_terminal else _WIDEST
 
-    def act(self, title: str, narration: str) -> None:
+    def section(self, title: str, text: str) -> None:
         self._console.print(f"\n{title}", style="bold cyan")
-        self.say(narration)
+        self.say(text)
 
-    def say(self, narration: str) -> None:
-        self._paragraph("", narration, "")
+    def say(self, text: str) -> None:
+        self._paragraph("", text, "")
 
     def outcome(self, text: str) -> None:
         self._paragraph("  => ", text, "green")

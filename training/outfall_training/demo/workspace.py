@@ -1,4 +1,4 @@
-"""The demo's real parts: a scratch folder, a broker, and `outfall` commands as processes."""
+"""The demo's scratch folder, and `outfall` commands that run in it as processes."""
 
 import gzip
 import os
@@ -9,12 +9,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from outfall.errors import OutfallError
-from outfall.site import Site, load_site
-from outfall_training.demo.screen import Screen
-from outfall_training.embedded import embedded_broker
+from outfall.site import Broker, Site, load_site
+from outfall_training.demo.printer import Printer
 
 SITE = Path(str(files(__package__) / "site.toml"))
 HISTORY = SITE.with_name("history.csv.gz")
@@ -24,25 +22,25 @@ _OUTFALL = sys.executable, "-m", "outfall"
 _PATIENCE_S = 300
 
 
-class Rehearsal:
+class Workspace:
     """Its folder holds `site.toml`, the history before the first day as `past.csv`, and whatever commands write."""
 
-    def __init__(self, folder: Path, port: int, screen: Screen) -> None:
-        self._folder, self._screen = folder, screen
+    def __init__(self, folder: Path, broker: Broker, printer: Printer) -> None:
+        self.folder, self._printer = folder, printer
         # A login that is meant for a real plant has no place here.
         self._environment = {name: value for name, value in os.environ.items() if not name.startswith("OUTFALL_")}
         header, *rows = gzip.decompress(HISTORY.read_bytes()).decode().splitlines(keepends=True)
         (folder / "past.csv").write_text(header + "".join(row for row in rows if row < FIRST_DAY), "utf-8")
-        self._site_text = SITE.read_text("utf-8").replace(':1883"', f':{port}"\nprotocol = "3.1.1"')
+        self._site_text = SITE.read_text("utf-8").replace(Broker().url, f'{broker.url}"\nprotocol = "{broker.protocol}')
         (folder / "site.toml").write_text(self._site_text, "utf-8")
 
     @property
     def site(self) -> Site:
-        return load_site(self._folder / "site.toml")
+        return load_site(self.folder / "site.toml")
 
     def trust(self, key: str) -> None:
-        line = (self._folder / f"{key}.pub").read_text("utf-8").strip()
-        (self._folder / "site.toml").write_text(f'{self._site_text}\n[updates]\ntrusted_keys = ["{line}"]\n', "utf-8")
+        line = (self.folder / f"{key}.pub").read_text("utf-8").strip()
+        (self.folder / "site.toml").write_text(f'{self._site_text}\n[updates]\ntrusted_keys = ["{line}"]\n', "utf-8")
 
     def run(self, command: str) -> None:
         """Shows the command, and what it prints."""
@@ -51,7 +49,7 @@ class Rehearsal:
                 output = process.communicate(timeout=_PATIENCE_S)[0]
             except subprocess.TimeoutExpired:
                 raise OutfallError(f"`outfall {command}` did not end within {_PATIENCE_S} s") from None
-        self._screen.output(output)
+        self._printer.output(output)
         if process.returncode:
             said = (output + self._log(command)).strip()
             raise OutfallError(f"`outfall {command}` ended with status {process.returncode}:\n{said}")
@@ -68,12 +66,12 @@ class Rehearsal:
 
     @contextmanager
     def _process(self, command: str) -> Iterator[subprocess.Popen[str]]:
-        self._screen.command(f"outfall {command}")
+        self._printer.command(f"outfall {command}")
         with (
             self._log_path(command).open("wb") as log,
             subprocess.Popen(
                 [*_OUTFALL, *shlex.split(command)],
-                cwd=self._folder,
+                cwd=self.folder,
                 env=self._environment,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
@@ -87,13 +85,7 @@ class Rehearsal:
                 process.kill()  # its files are about to be deleted
 
     def _log_path(self, command: str) -> Path:
-        return self._folder / f"{command.split()[0]}.log"
+        return self.folder / f"{command.split()[0]}.log"
 
     def _log(self, command: str) -> str:
         return self._log_path(command).read_text("utf-8", errors="replace")[-2000:]
-
-
-@contextmanager
-def open_rehearsal(screen: Screen) -> Iterator[Rehearsal]:
-    with TemporaryDirectory(prefix="outfall-demo-") as folder, embedded_broker() as port:
-        yield Rehearsal(Path(folder), port, screen)

@@ -1,4 +1,4 @@
-"""A subscriber like any other. All that the demo claims rests on what this one heard."""
+"""The demo's subscriber. Every result that the demo prints comes from what the service published to it."""
 
 import time
 from collections.abc import Callable
@@ -8,44 +8,43 @@ from statistics import median
 from typing import TypeVar
 
 from outfall.client.session import Session
+from outfall.client.view import SiteView
 from outfall.errors import OutfallError
-from outfall.protocol.messages import Alert, Estimate, LabEntry, Status, decode
+from outfall.protocol.messages import Alert, Estimate, LabEntry
 from outfall.times import HOUR, parse_time
-from outfall_training.demo.screen import Screen
+from outfall_training.demo.printer import Printer
 
 T = TypeVar("T")
 
 _PATIENCE_S = 60
-_LULL_S = 0.02
+_QUIET_S = 0.02
 
 
-class Audience:
-    def __init__(self, session: Session, screen: Screen) -> None:
-        self._session, self._screen = session, screen
+class Observer:
+    def __init__(self, session: Session, printer: Printer) -> None:
+        self._session, self._printer = session, printer
         self._permit = session.site.limits["cod_permit"].max or 0
         self._shown: dict[str, object] = {}  # by alert: what it last was
         self._unshown: list[tuple[int, Callable[[], None]]] = []
         self._explained: set[object] = set()
         self.show_every, self.show_labs = HOUR, True
-        self.status: Status | None = None
+        self.view = SiteView(session.site, replay=True)
         self.estimates: dict[int, Estimate] = {}  # by time
         self._errors: dict[int, float] = {}  # by the time of the lab's sample
         self.alerts: list[Alert] = []
-        for group in "status", "alerts", "predictions", "labs":
-            session.subscribe(session.topics.under(group))
+        self.view.subscribe(session, "predictions", "labs")
 
     def catch_up(self) -> None:
         """A replay's steps come in batches, with their alerts first, so each batch is shown in order of time."""
-        while message := self._session.receive(_LULL_S):
-            match message.topic.split("/")[2]:
-                case "status":
-                    self.status = decode(message.payload, Status)
-                case "predictions" if estimate := decode(message.payload, Estimate):
-                    self._on_estimate(estimate)
-                case "labs" if entry := decode(message.payload, LabEntry):
-                    self._on_lab(entry)
-                case "alerts" if alert := decode(message.payload, Alert):
-                    self._on_alert(alert)
+        while delivery := self._session.receive(_QUIET_S):
+            for _, message in self.view.take(delivery):
+                match message:
+                    case Estimate():
+                        self._on_estimate(message)
+                    case LabEntry():
+                        self._on_lab(message)
+                    case Alert() if delivery.topic != self._session.topics.of("status"):  # there it has no evidence
+                        self._on_alert(message)
         for _, show in sorted(self._unshown, key=itemgetter(0)):
             show()
         self._unshown.clear()
@@ -54,16 +53,16 @@ class Audience:
         deadline = time.monotonic() + _PATIENCE_S
         while (found := find()) is None:
             if time.monotonic() > deadline:
-                raise OutfallError(f"the demo failed: it waited in vain for {what}")
+                raise OutfallError(f"the demo failed: it gave up waiting for {what}")
             self.catch_up()
         return found
 
-    def begin_act(self) -> None:
-        """Within an act, an alert that comes back is not spelt out again."""
+    def begin_section(self) -> None:
+        """Within a section, an alert that comes back is not spelt out again."""
         self._explained.clear()
 
     def model(self) -> str | None:
-        return self.status.model if self.status and self.status.state == "online" else None
+        return self.view.status.model if self.view.status and self.view.is_live else None
 
     def raised(self, key: str, since: int, **evidence: str) -> Alert:
         def find() -> Alert | None:
@@ -84,7 +83,7 @@ class Audience:
         moment = parse_time(estimate.time)
         self.estimates[moment] = estimate
         if moment % self.show_every == 0:
-            self._unshown.append((moment, partial(self._screen.estimate, estimate, self._permit)))
+            self._unshown.append((moment, partial(self._printer.estimate, estimate, self._permit)))
 
     def _on_lab(self, entry: LabEntry) -> None:
         sampled = parse_time(entry.sampled)
@@ -92,13 +91,13 @@ class Audience:
         if predicted is not None:
             self._errors[sampled] = predicted - entry.value
         if self.show_labs:
-            self._unshown.append((parse_time(entry.time), partial(self._screen.lab, entry, predicted)))
+            self._unshown.append((parse_time(entry.time), partial(self._printer.lab, entry, predicted)))
 
     def _on_alert(self, alert: Alert) -> None:
         self.alerts.append(alert)
         gist = alert.active and (alert.key, alert.severity, alert.evidence.get("source"))
         if gist != self._shown.get(alert.key, False):
-            show = partial(self._screen.alert, alert, again=gist in self._explained)
+            show = partial(self._printer.alert, alert, again=gist in self._explained)
             self._unshown.append((parse_time(alert.time), show))
             self._shown[alert.key] = gist
             self._explained.add(gist)

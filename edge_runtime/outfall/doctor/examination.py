@@ -1,0 +1,34 @@
+"""Every check of an installation, in order."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from outfall.device.clock import Clock
+from outfall.doctor import CheckResult
+from outfall.doctor.broker import check_broker
+from outfall.doctor.machine import check_clock, check_cpu, check_disk
+from outfall.doctor.tags import TagListener, TagReport
+from outfall.errors import OutfallError
+from outfall.site import Site
+
+
+def examine(site: Site, model: Path | None = None, state: Path | None = None, listen: int = 0) -> Iterator[CheckResult]:
+    """`state` is the service's folder, and `listen` how long to listen to the tags."""
+    tags = TagListener(site)
+    yield CheckResult("ok", "site file", f"{site.name}, with {len(site.tags)} tags and a step of {site.step}")
+    yield (cpu := check_cpu())
+    result, bundle = CheckResult("note", "model", "not checked"), None
+    if cpu.verdict != "FAIL":
+        from outfall.doctor.model import check_model  # only once onnxruntime is known to load
+
+        result, bundle = check_model(site, model, state)
+    yield result
+    yield check_clock(Clock().wall(), bundle.manifest.trained_until if bundle else None)
+    yield check_disk(site, state)
+    try:
+        yield from check_broker(site, tags, listen, as_device=state is not None)
+    except OutfallError as error:
+        yield CheckResult("FAIL", "broker", str(error))
+        return
+    if listen:
+        yield from TagReport(site, tags, bundle.model.profiles if bundle else {}, listen).results()
