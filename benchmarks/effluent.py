@@ -18,9 +18,11 @@ from outfall.site import Site
 from outfall.times import DAY, HOUR
 from outfall_training.backtest import backtest
 from outfall_training.history import History, Series, read_history
-from outfall_training.prediction.scoring import classic_answers
-from outfall_training.prediction.truths import find_truths, no_model
+from outfall_training.prediction.classic_method import classic_answers
+from outfall_training.prediction.evaluation import PredictionReport
+from outfall_training.prediction.task import prediction_task
 from outfall_training.training import train
+from outfall_training.training_set import training_period
 
 
 class Task(Struct):
@@ -107,8 +109,9 @@ def measure(task: Task, folder: Path) -> list[float | str]:
     def rmse(values: np.ndarray) -> float:
         return np.sqrt(np.mean((values - measured) ** 2))
 
-    classic = rmse(classic_answers(site, "p", spec.rival, bundle.model.graphs[spec.rival.graph], run.signals, rows))
-    naive = rmse(no_model(site, "p", run.signals, find_truths(site, "p", run.signals), rows, 0.0)[1])
+    period = training_period(run)
+    classic = rmse(classic_answers(prediction_task(site, "p", period), len(period), run.signals, rows))
+    naive = rmse(PredictionReport(site, "p", run.signals, run.predicted["p"], 0.0).no_model(rows)[1])
     reliance = dict(zip(spec.ensemble.inputs.tags, np.abs(spec.reliance), strict=True)) | {task.target: -1}
     probe = max(reliance, key=reliance.get)
     readings[probe].values[readings[probe].times >= start - 3 * site.step] = np.nan  # reported as bad, so never held

@@ -14,9 +14,9 @@ from msgspec.structs import replace
 from outfall.site import Detector, Site, Tag
 from outfall.times import DAY, Duration, parse_time
 from outfall_training.backtest import backtest
-from outfall_training.detection.planting import plume
-from outfall_training.detection.review import review_detector
-from outfall_training.detection.tally import false_alarms, weeks_in
+from outfall_training.detection.evaluation import review_detector
+from outfall_training.detection.false_alarms import count_false_alarms, weeks_in
+from outfall_training.detection.synthetic_events import plume
 from outfall_training.history import History, Series, read_history
 from outfall_training.training import train
 
@@ -106,7 +106,7 @@ def measure(task: Task, folder: Path) -> str:
             new = backtest(site, bundle, planted, split).active("event", "d") & ~active
             hits += [new[slice(*np.searchsorted(run.signals.times, span))].any() for span in spans]
         caught, events, more = sum(hits), len(hits), "plumes added"
-        false = false_alarms(active, np.zeros_like(active), site.step) / weeks
+        false = count_false_alarms(active, np.zeros_like(active), site.step) / weeks
     return (
         f"caught {caught}/{events}, {false:.1f} false alarms a week (budget {task.detector.false_alarms_per_week:g}), "
         f"{probes:.1f} sensor alerts a week, trained in {seconds:.0f} s of CPU, {more}"

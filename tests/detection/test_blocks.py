@@ -7,10 +7,11 @@ from msgspec.structs import replace
 from outfall.encoding import pack
 from outfall.engine.blocks import Mark
 from outfall.engine.detection import EventDetector
-from outfall.engine.detection.spec import Window
-from outfall.engine.detection.trailing import Trail
+from outfall.engine.detection.features import RollingQuantile
+from outfall.engine.detection.spec import QuantileWindow
 from outfall.site import Maintenance, Tag, Trigger
 from outfall.times import DAY, Duration
+from outfall_training.detection.false_alarms import alert_rows
 from tests.detection.waterworks import LEVELS, TAGS, in_pieces, make_site, run, shift, unlabelled, water
 
 STEPS = 1500
@@ -62,9 +63,18 @@ def test_no_split_and_no_restart_changes_any_output(seed):
         assert [replace(a, evidence={}) for a in other_alerts] == [replace(a, evidence={}) for a in alerts]
 
 
-def test_a_trail_is_the_quantile_of_its_last_samples():
-    series, window = np.random.default_rng(0).normal(size=(200, 1)).astype(np.float32), Window(3, 7, refresh=2)
-    levels = Trail.filled(window, np.full(1, np.nan)).follow(window, 0, series)
+@pytest.mark.parametrize("seed", range(4))
+def test_training_counts_the_alerts_that_the_engine_raises(seed):
+    model, result = unlabelled().bundle.model, run(troubled(np.random.default_rng(seed))[0])
+    spec, active = model.detectors["outlet"], result.active("event", "outlet")
+    scores = EventDetector(make_site(), "outlet", spec, model.graphs).score(result.signals)
+    assert active.any()
+    np.testing.assert_array_equal(alert_rows(scores, spec.hrl, spec.release), active)
+
+
+def test_a_rolling_quantile_is_the_quantile_of_its_last_samples():
+    series, window = np.random.default_rng(0).normal(size=(200, 1)).astype(np.float32), QuantileWindow(3, 7, refresh=2)
+    levels = RollingQuantile.filled(window, np.full(1, np.nan)).advance(window, 0, series)
     for row in range(24, 200):
         refreshed = row - row % 6
         assert levels[row] == np.median(series[refreshed - 18 : refreshed + 1 : 3])

@@ -5,7 +5,7 @@ import pytest
 
 from outfall.site import Maintenance, Trigger
 from outfall.times import HOUR, Duration
-from outfall_training.detection.planting import plume
+from outfall_training.detection.synthetic_events import plume
 from tests.detection.waterworks import LEVELS, NOISE, raised, row_of, run, shift, unlabelled, water
 
 

@@ -8,8 +8,8 @@ from outfall.engine.blocks import Fault, Mark
 from outfall.engine.sensors import Sensors
 from outfall.site import Maintenance, Tag, Trigger
 from outfall.times import HOUR, Duration
-from outfall_training.profiles import profile_tags
 from outfall_training.steps import check_sensors, to_block
+from outfall_training.training_set import profile_tags
 from tests.detection.waterworks import LEVELS, TAGS, as_history, make_site, raised, row_of, run, shift, water
 
 PH = 0

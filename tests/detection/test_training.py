@@ -10,8 +10,8 @@ from outfall.errors import OutfallError
 from outfall.site import Maintenance, Tag
 from outfall.times import DAY, HOUR
 from outfall_training.detection import network
-from outfall_training.detection.classic import fit_classic
-from outfall_training.detection.review import review_detector
+from outfall_training.detection.classic_method import fit_classic
+from outfall_training.detection.evaluation import review_detector
 from outfall_training.report.parts import Chart, Table
 from outfall_training.training import train
 from tests.detection.waterworks import (
@@ -135,8 +135,8 @@ def test_readings_in_short_bursts_train_and_lone_ones_are_refused():
 
 
 def test_an_export_that_differs_fails_training(monkeypatch):
-    scores = network.Network.scores
-    monkeypatch.setattr(network.Network, "scores", lambda self, features: 1.01 * scores(self, features))
+    scores = network.RbfNetwork.scores
+    monkeypatch.setattr(network.RbfNetwork, "scores", lambda self, features: 1.01 * scores(self, features))
     with pytest.raises(OutfallError, match="ONNX export differs"):
         train(make_site(), as_history(water(300)))
 
@@ -171,7 +171,7 @@ def test_reports_show_the_record_the_trade_off_and_the_smallest_changes():
     for section in (
         unlabelled().sections[0],
         labelled("default").sections[0],
-        review_detector("outlet", run(water(2000))),
+        review_detector("outlet", run(water(12_096, seed=0))),
     ):
         parts = {part.title: part for part in section.parts if isinstance(part, Chart | Table)}
         assert "HRL" in parts["Score (not a probability)"].levels
@@ -179,3 +179,11 @@ def test_reports_show_the_record_the_trade_off_and_the_smallest_changes():
         assert list(curves) == ["this detector", "classic", "robust z-score"]
         assert curves["this detector"][-1] > 80
         assert [row[0] for row in parts["The smallest change that is caught"].rows] == ["ph", "cond", "turb"]
+
+
+def test_the_classic_detector_is_not_in_the_bundle_so_a_backtest_needs_the_training_period_for_it():
+    assert list(unlabelled().bundle.manifest.graphs) == ["detectors/outlet"]
+    parts = review_detector("outlet", run(water(2000))).parts
+    (table,) = (part for part in parts if isinstance(part, Table) and part.title.startswith("Caught"))
+    assert [row[0] for row in table.rows] == ["this detector", "robust z-score"]
+    assert any("To compare with the classic detector" in getattr(part, "text", "") for part in parts)

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from outfall.encoding import pack
 from outfall.engine.blocks import Revealed
 from outfall.engine.pipeline import Engine
-from outfall.engine.prediction.blending import blend_weights
-from outfall.engine.prediction.from_labs import KEPT
+from outfall.engine.prediction.estimation import blend_weights
+from outfall.engine.prediction.learning import KEPT_RESULTS
 from outfall.readings import LabResult
 from outfall.times import DAY, HOUR, MINUTE
 from outfall_training.steps import to_block
@@ -168,7 +168,7 @@ def test_a_lasting_change_that_no_input_shows_is_learnt(kind, shift, days):
 
 
 def test_the_state_stays_small_for_ever():
-    engine, plant = start_engine(), simulate(KEPT + 30, seed=1)
+    engine, plant = start_engine(), simulate(KEPT_RESULTS + 30, seed=1)
     rows, alerts = run_blocks(engine, [block_of(plant)])
     assert len(pack(engine.snapshot())) < 300_000
     assert rmse(rows[:, 0], plant["true_cod"], slice(-480, None)) < 2.6
@@ -178,5 +178,7 @@ def test_the_state_stays_small_for_ever():
 def test_weights_favour_the_better_member_and_never_go_negative():
     error = np.random.default_rng(0).normal(size=(500, 2))
     errors = np.column_stack((error[:, 0], 2 * error[:, 1], 3 * error[:, 0], 0 * error[:, 0]))
-    assert blend_weights(errors, np.array([1.0, 1, 1, 0]), caution=1) == pytest.approx([0.8, 0.2, 0, 0], abs=0.04)
-    assert blend_weights(errors[:0], np.array([3.0, 1, 0, 0]), caution=1) == pytest.approx([0.75, 0.25, 0, 0])
+    assert blend_weights(errors, np.array([1.0, 1, 1, 0]), prior_strength=1) == pytest.approx(
+        [0.8, 0.2, 0, 0], abs=0.04
+    )
+    assert blend_weights(errors[:0], np.array([3.0, 1, 0, 0]), prior_strength=1) == pytest.approx([0.75, 0.25, 0, 0])

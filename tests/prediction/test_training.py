@@ -4,17 +4,17 @@ from sklearn.linear_model import Ridge
 
 from outfall.engine.graphs import Graph
 from outfall.errors import OutfallError
-from outfall.times import DAY
+from outfall.times import DAY, HOUR
 from outfall_training import learners
-from outfall_training.accuracy import accuracy
 from outfall_training.backtest import backtest
 from outfall_training.export import GraphBuilder
-from outfall_training.prediction.review import review_prediction
+from outfall_training.prediction.evaluation import accuracy, review_prediction
 from outfall_training.report.parts import Chart, Table
 from outfall_training.training import train
 from tests.prediction.works import (
     LATER,
     SENSORS,
+    START,
     history_of,
     make_site,
     rmse,
@@ -28,7 +28,9 @@ from tests.prediction.works import (
 
 @pytest.mark.parametrize("kind", ["lab", "forecast", "soft"])
 def test_the_default_method_beats_the_classic_stack_and_no_model(kind):
-    run = try_out(simulate(100, seed=1), kind)
+    earlier, later = simulate(100 if kind == "lab" else 30), simulate(100, seed=1)
+    history = history_of({name: np.concatenate([earlier[name], later[name]]) for name in earlier})
+    run = backtest(make_site(kind), trained(kind).bundle, history, START + HOUR * len(earlier["load"]))
     figures = review_prediction("p", run).figures
     assert figures["rmse"] < 0.75 * min(figures["classic"]["rmse"], figures["no_model"]["rmse"])
     assert 0.83 < figures["coverage"] < 0.97
@@ -145,9 +147,25 @@ def test_the_report_compares_every_learner_and_draws_the_permit():
     run = try_out(plant, limits={"permit": {"of": "p", "max": 125}})
     section = review_prediction("p", run)
     (table,), (chart,) = ([part for part in section.parts if isinstance(part, kind)] for kind in (Table, Chart))
-    assert len(table.rows) == 3 + run.predicted["p"].members.shape[1]
+    assert len(table.rows) == 2 + run.predicted["p"].members.shape[1]
     assert list(chart.levels.values()) == [125]
     assert section.figures["rmse"] == pytest.approx(rmse(run.predicted["p"].value, plant["cod"], slice(10, -24, 24)))
+
+
+def test_the_classic_stack_is_not_in_the_bundle_and_a_backtest_fits_it_only_on_the_training_period():
+    assert list(trained().bundle.manifest.graphs) == ["prediction/p"]
+    section = review_prediction("p", try_out(simulate(30, seed=1)))
+    assert section.figures["classic"] is None
+    assert any("give the history that it was trained on" in getattr(part, "text", "") for part in section.parts)
+
+    plant, classic = simulate(130), make_site(method="classic")
+    earlier = history_of({name: column[: 24 * 100] for name, column in plant.items()})
+    sections = [
+        review_prediction("p", backtest(site, train(site, earlier).bundle, history_of(plant), START + 100 * DAY))
+        for site in (make_site(), classic)
+    ]
+    assert sections[0].figures["classic"]["rmse"] == pytest.approx(sections[1].figures["rmse"])
+    assert "The classic stack" in [row[0] for row in sections[0].parts[-1].rows]
 
 
 def test_no_model_for_a_forecast_is_the_last_reading():

@@ -5,7 +5,7 @@ import pytest
 
 from outfall.engine.pipeline import Engine
 from outfall.times import MINUTE
-from outfall_training.prediction.review import review_prediction
+from outfall_training.prediction.evaluation import review_prediction
 from outfall_training.steps import to_block
 from outfall_training.training import train
 from tests.prediction.works import (

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from outfall.times import MINUTE
+from outfall_training.report.charts import thin_dots, thin_line
 from outfall_training.report.page import format_cell, write_report
 from outfall_training.report.parts import Chart, Note, Section, Table, Trace
-from outfall_training.report.thinning import thin_dots, thin_line
 
 MARKUP = "_</svg><script>$\\x$ & 氨氮</script>"
 TIMES = 1_767_225_600_000 + MINUTE * np.arange(5)

@@ -8,6 +8,7 @@ from onnx import helper, numpy_helper
 from skl2onnx import to_onnx
 
 from outfall.engine.blocks import Floats, Ints
+from outfall.engine.graphs import Graph
 from outfall.errors import OutfallError
 
 OPSETS = {"": 17, "ai.onnx.ml": 3}
@@ -27,6 +28,21 @@ class GraphBuilder:
         names = [operand if isinstance(operand, str) else self._constant(operand) for operand in operands]
         result = f"n{len(self._nodes)}"
         self._nodes.append(helper.make_node(kind, names, [result], **attributes))
+        return result
+
+    def join(self, *tables: str) -> str:
+        return self.op("Concat", *tables, axis=1)
+
+    def columns(self, table: str, chosen: Ints) -> str:
+        return self.op("Gather", table, chosen, axis=1)
+
+    def pad(self, table: str, before: int = 0, after: int = 0, fill: float = 0.0) -> str:
+        """With constant columns added."""
+        return self.op("Pad", table, np.array([0, before, 0, after]), fill)
+
+    def evaluate(self, value: str, inputs: Floats) -> Floats:
+        """Runs the graph as it stands, so that learners are fitted on exactly the numbers that they will be given."""
+        result: Floats = Graph(self.build(outputs=value)).run({"inputs": inputs})[0]
         return result
 
     def learner(self, learner: Any, features: str) -> str:
@@ -73,7 +89,11 @@ def check_parity(what: str, exported: Floats, fitted: Floats, spread: float) -> 
 
 
 def _round_thresholds_down(learner: Any) -> None:
-    """To 32 bits, which changes no answer. skl2onnx does it for other trees, but rounds boosted ones to the nearest."""
+    """To 32 bits, which changes no answer. skl2onnx does it for other trees, but rounds boosted ones to the nearest.
+
+    scikit-learn has no public way to these trees, and skl2onnx reads the same attribute. If it goes, this does nothing,
+    and `check_parity` still refuses a graph that differs.
+    """
     for (tree,) in getattr(learner, "_predictors", ()):
         exact = tree.nodes["num_threshold"]
         nearest = exact.astype(np.float32)

@@ -1,6 +1,7 @@
 """The scikit-learn learners, sized for the table at hand. They expect standardised features and targets.
 
-Every one is seeded, exports to ONNX, and stays small enough for a Raspberry Pi.
+Every one is seeded, exports to ONNX, and stays small enough for a Raspberry Pi. Their settings are chosen, and the
+same for every plant: larger ones cost memory and time, and weaker penalties overfit a short history.
 """
 
 import warnings
@@ -14,11 +15,12 @@ from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.neural_network import MLPRegressor
 from sklearn.svm import SVR
 
-from outfall.engine.blocks import Floats, Ints
+from outfall.engine.blocks import Floats
+from outfall_training.training_set import spread_evenly
 
 Learner = Any  # a scikit-learn regressor; the library has no types
 
-_LARGE = 1000  # rows from which a network is trained in batches
+_LARGE = 1000  # rows from which a network is trained in batches, since L-BFGS reads them all at every pass
 
 
 def ridge(features: Floats) -> Learner:
@@ -47,7 +49,7 @@ def network(features: Floats, penalty: float = 1.0) -> Learner:
     rows = len(features)
     if rows < _LARGE:
         return shallow_network(features).set_params(alpha=10 * penalty**0.5)
-    passes = min(700_000 // rows, 35)
+    passes = min(700_000 // rows, 35)  # so that a fit takes about as long on any table
     return MLPRegressor(
         hidden_layer_sizes=(64, 32),
         alpha=penalty * 3000 / rows,
@@ -86,13 +88,9 @@ def fit(make: Callable[[Floats], Learner], features: Floats, target: Floats, mos
     """On rows that are spread evenly over the table, if it has more than `most_rows`."""
     rows = spread_evenly(len(target), most_rows)
     features, target = features[rows], target[rows].astype(features.dtype)
-    with warnings.catch_warnings(action="ignore"):  # a bounded number of passes is meant, and so is a flat target
+    with warnings.catch_warnings(action="ignore"):  # of stopping early and of a constant target, which are both meant
         learner = make(features).fit(features, target)
-        if isinstance(learner, MLPRegressor) and learner.solver == "adam":  # small steps settle what large ones found
+        if isinstance(learner, MLPRegressor) and learner.solver == "adam":  # finish at a lower learning rate
             finish = {"learning_rate_init": learner.learning_rate_init / 8, "max_iter": learner.max_iter // 5}
             learner.set_params(warm_start=True, **finish).fit(features, target)
     return learner
-
-
-def spread_evenly(rows: int, most: int) -> Ints:
-    return np.linspace(0, rows - 1, min(rows, most)).round().astype(int)

@@ -1,30 +1,37 @@
-"""From a site and its history to a verified bundle and its report."""
+"""From a site and its history to a verified bundle and its report. The same history gives the same bytes."""
 
+import io
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import msgspec
+import numpy as np
 from joblib import Parallel, delayed
 from msgspec import Struct
 from threadpoolctl import threadpool_limits
 
-from outfall.bundle import Bundle, Parameters
+from outfall import __version__
+from outfall.bundle import CHECKS, FORMAT, MANIFEST, PARAMETERS, Bundle, Checks, Manifest, Parameters, check_outputs
+from outfall.encoding import encode_custom, pack
+from outfall.engine.blocks import Block
+from outfall.engine.graphs import Graph
+from outfall.engine.model import Model
 from outfall.errors import OutfallError
 from outfall.files import write_atomically
 from outfall.site import Site
-from outfall_training.bundling import build_bundle
 from outfall_training.detection.fitting import fit_detector
-from outfall_training.fitted import Fitted, TrainingSet
 from outfall_training.history import History
 from outfall_training.prediction.fitting import fit_prediction
-from outfall_training.profiles import profile_tags
 from outfall_training.report.page import write_report
 from outfall_training.report.parts import Section
-from outfall_training.steps import check_sensors, to_block
+from outfall_training.training_set import Fitted, TrainingSet, training_set
 
-Fit = Callable[[str, TrainingSet], Fitted[Any]]
+FitFunction = Callable[[str, TrainingSet], Fitted[Any]]
 
 _JOBS_WORTH_WORKERS = 4  # a worker takes seconds to start
+_CHECK_STEPS = 128  # enough to fill a detector's lags, and few enough for a device to check at every start
 
 
 class Trained(Struct, frozen=True):
@@ -43,9 +50,9 @@ class Trained(Struct, frozen=True):
 def train(site: Site, history: History, progress: Callable[[str], object] = lambda _: None) -> Trained:
     if not site.predictions and not site.detectors:
         raise OutfallError("there is nothing to train; add [predictions.NAME] or [detectors.NAME] to the site file")
-    data = _training_set(site, history)
+    data = training_set(site, history)
     parameters = Parameters(data.profiles, {}, {})
-    jobs: list[tuple[str, str, Fit, dict[str, Any]]] = [
+    jobs: list[tuple[str, str, FitFunction, dict[str, Any]]] = [
         *(("prediction", name, fit_prediction, parameters.predictors) for name in site.predictions),
         *(("detector", name, fit_detector, parameters.detectors) for name in site.detectors),
     ]
@@ -59,17 +66,41 @@ def train(site: Site, history: History, progress: Callable[[str], object] = lamb
         specs[name] = fitted.spec
         graphs |= fitted.graphs
         sections.append(fitted.section)
-    bundle = build_bundle(site, data.block, parameters, graphs)
+    bundle = _build_bundle(site, data.block, parameters, graphs)
     bundle.verified_model(site)
     return Trained(bundle, [*sections, history.section()])
 
 
-def _on_one_thread(fit: Fit, name: str, data: TrainingSet) -> Fitted[Any]:
+def _on_one_thread(fit: FitFunction, name: str, data: TrainingSet) -> Fitted[Any]:
     with threadpool_limits(1):  # sums then add up in one order, whatever the machine's cores
         return fit(name, data)
 
 
-def _training_set(site: Site, history: History) -> TrainingSet:
-    block = to_block(site, history)
-    profiles = profile_tags(site, check_sensors(site, block, {}))
-    return TrainingSet(site, history, block, check_sensors(site, block, profiles), profiles)
+def _build_bundle(site: Site, block: Block, parameters: Parameters, graphs: dict[str, bytes]) -> Bundle:
+    trained_site = site.as_modelled()  # a bundle gets passed around, and a new topic must not make a new model
+    files = {name: f"graphs/{number}.onnx" for number, name in enumerate(graphs)}
+    period = block.first * site.step, (block.first + len(block) - 1) * site.step
+    manifest = Manifest(FORMAT, __version__, *period, trained_site, files)
+    loaded = {name: Graph(graph) for name, graph in graphs.items()}
+    model = Model("", parameters.profiles, parameters.predictors, parameters.detectors, loaded)
+    sample = _fullest_stretch(block)
+    members = {
+        MANIFEST: msgspec.json.format(msgspec.json.encode(manifest, enc_hook=encode_custom)),
+        PARAMETERS: pack(parameters),
+        CHECKS: pack(Checks(sample, check_outputs(trained_site, model, sample))),
+        **{files[name]: graph for name, graph in graphs.items()},
+    }
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+    return Bundle(buffer.getvalue())
+
+
+def _fullest_stretch(block: Block) -> Block:
+    """The latest stretch with the most readings, so that the check exercises every model."""
+    steps = min(_CHECK_STEPS, len(block))
+    totals = np.cumsum([0, *np.count_nonzero(~np.isnan(block.values), axis=1)])
+    readings = totals[steps:] - totals[:-steps]
+    start = int(np.flatnonzero(readings == readings.max())[-1])
+    return block.rows(start, start + steps)

@@ -17,9 +17,9 @@ from outfall.site import load_site
 from outfall.times import format_time
 from outfall_training.backtest import Backtest, backtest
 from outfall_training.breaches import review_limit
-from outfall_training.detection.review import review_detector
+from outfall_training.detection.evaluation import review_detector
 from outfall_training.outputs import check_folder
-from outfall_training.prediction.review import review_prediction
+from outfall_training.prediction.evaluation import review_prediction
 from outfall_training.report.page import write_report
 from outfall_training.report.parts import Note, Section, Table
 from outfall_training.tables import counted, write_csv

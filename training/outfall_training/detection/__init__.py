@@ -1,1 +1,1 @@
-"""Fitting and reviewing event detectors."""
+"""Fitting and evaluating event detectors. `outfall.engine.detection` says how one works; start here at `fitting`."""

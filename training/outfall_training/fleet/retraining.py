@@ -12,7 +12,7 @@ from outfall.errors import OutfallError
 from outfall.site import Site
 from outfall.times import WEEK, format_time
 from outfall_training.backtest import backtest
-from outfall_training.fleet.comparing import Finding, compare, is_better
+from outfall_training.fleet.comparing import ModelComparison, compare, is_better
 from outfall_training.fleet.fetching import Pages
 from outfall_training.fleet.pulling import pull
 from outfall_training.history import History, read_history
@@ -27,7 +27,7 @@ _ENOUGH_RESULTS = 30
 
 class Retrained(Struct, frozen=True):
     challenger: Trained
-    findings: list[Finding]
+    findings: list[ModelComparison]
     compared: str
 
     @property

@@ -1,4 +1,4 @@
-"""Drawing a chart as SVG."""
+"""Drawing a chart as SVG. A long trace is thinned to what the chart can show, and no peak is lost."""
 
 import io
 import warnings
@@ -13,15 +13,15 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
-from outfall.engine.blocks import Floats
+from outfall.engine.blocks import Floats, Ints
 from outfall.times import DAY
 from outfall_training.report.parts import Chart, Trace
-from outfall_training.report.thinning import COLUMNS, column_starts, thin_dots, thin_line
 
-_TRACES = "#1f6fb2", "#1d2733", "#2a9d8f", "#8a5fbf", "#8c6d31", "#7f8c99"
-_LEVELS = "#c62828", "#c77700", "#7f8c99"
-_SPANS = "#e9a820", "#c62828", "#7f8c99", "#2a9d8f"
-_LANE = 0.04  # of the plot's height
+_TRACE_COLOURS = "#1f6fb2", "#1d2733", "#2a9d8f", "#8a5fbf", "#8c6d31", "#7f8c99"
+_LEVEL_COLOURS = "#c62828", "#c77700", "#7f8c99"
+_SPAN_COLOURS = "#e9a820", "#c62828", "#7f8c99", "#2a9d8f"
+_COLUMNS, _ROWS = 600, 100  # of the grid that traces are thinned to: about two pixels each
+_LANE = 0.04  # of the plot's height, for each kind of span that is marked above it
 _LINE = 0.065  # of the figure's height, for a line of text
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",  # text stays text: small, searchable, and in any script
@@ -65,16 +65,16 @@ def _plot(axes: Axes, chart: Chart) -> list[tuple[str, Artist]]:
     unit = DAY if chart.x_label is None else 1  # matplotlib counts days from the Unix epoch
     traces = [trace for trace in chart.traces if len(trace.y)]
     keys = []
-    for place, (trace, colour) in enumerate(zip(traces, cycle(_TRACES))):
+    for place, (trace, colour) in enumerate(zip(traces, cycle(_TRACE_COLOURS))):
         names = _categories(chart)
         x = np.array([names.index(name) for name in trace.x], float) if _is_named(trace) else np.divide(trace.x, unit)
         if trace.style == "bars":
             keys.append((trace.label, _bars(axes, x, trace, colour, (place, len(traces)))))
         else:
             keys.append((trace.label, _series(axes, x, trace, colour)))
-    for (label, level), colour in zip(chart.levels.items(), cycle(_LEVELS)):
+    for (label, level), colour in zip(chart.levels.items(), cycle(_LEVEL_COLOURS)):
         keys.append((label, axes.axhline(level, color=colour, linewidth=1, linestyle="--")))
-    for lane, ((label, spans), colour) in enumerate(zip(chart.spans.items(), cycle(_SPANS))):
+    for lane, ((label, spans), colour) in enumerate(zip(chart.spans.items(), cycle(_SPAN_COLOURS))):
         if spans:
             keys.append((label, _shade(axes, _merge(np.array(sorted(spans)) / unit), colour, lane)))
     return keys
@@ -93,7 +93,7 @@ def _series(axes: Axes, x: Floats, trace: Trace, colour: str) -> Artist:
     order = order[np.argsort(x[order], kind="stable")]
     x, y = x[order], _finite(trace.y)[order]
     if trace.low is not None and trace.high is not None:
-        starts = column_starts(x)
+        starts = _column_starts(x)
         low = np.fmin.reduceat(_finite(trace.low)[order], starts)
         high = np.fmax.reduceat(_finite(trace.high)[order], starts)
         axes.fill_between(x[starts], low, high, color=colour, alpha=0.18, linewidth=0)
@@ -114,7 +114,7 @@ def _bars(axes: Axes, x: Floats, trace: Trace, colour: str, place: tuple[int, in
     shown = order[thin_line(x[order], _finite(trace.y)[order])]
     x, y = x[shown], _finite(trace.y)[shown]
     gaps = np.diff(np.unique(x))
-    width = 0.8 * (max(gaps.min(), np.ptp(x) / COLUMNS) if len(gaps) else 1) / place[1]
+    width = 0.8 * (max(gaps.min(), np.ptp(x) / _COLUMNS) if len(gaps) else 1) / place[1]
     x = x + (place[0] - (place[1] - 1) / 2) * width
     if trace.low is not None and trace.high is not None:
         axes.vlines(x, trace.low[shown], trace.high[shown], color="#1d2733", linewidth=1)
@@ -142,7 +142,7 @@ def _label(axes: Axes, chart: Chart, zone: tzinfo) -> float:
 def _merge(spans: Floats) -> list[tuple[float, float]]:
     """Sorted starts and ends as starts and widths, joined where the gap is too thin to see."""
     starts, ends = spans[:, 0], np.maximum.accumulate(spans[:, 1])
-    apart = starts[1:] - ends[:-1] > (ends[-1] - starts[0]) / (2 * COLUMNS)
+    apart = starts[1:] - ends[:-1] > (ends[-1] - starts[0]) / (2 * _COLUMNS)
     starts, ends = starts[np.append(True, apart)], ends[np.append(apart, True)]
     return list(zip(starts, ends - starts, strict=True))
 
@@ -157,3 +157,38 @@ def _categories(chart: Chart) -> list[str]:
 
 def _finite(values: Floats) -> Floats:
     return np.where(np.isfinite(values), values, np.nan)
+
+
+def _column_starts(x: Floats) -> Ints:
+    """Where each column of the chart begins in sorted `x`."""
+    if len(x) <= 2 * _COLUMNS:
+        return np.arange(len(x))
+    return np.flatnonzero(np.diff(_cells(x, _COLUMNS), prepend=-1))
+
+
+def thin_line(x: Floats, y: Floats) -> Ints:
+    """Min-max decimation: each column's lowest and highest point. One with no number keeps a NaN, and so its gap."""
+    starts = _column_starts(x)
+    counts = np.diff(starts, append=len(x))
+    chosen = []
+    for extreme in np.fmin, np.fmax:
+        extremes = np.repeat(extreme.reduceat(y, starts), counts)
+        hits = np.flatnonzero((y == extremes) | np.isnan(extremes))
+        chosen.append(hits[np.searchsorted(hits, starts)])
+    return np.union1d(*chosen)
+
+
+def thin_dots(x: Floats, y: Floats) -> Ints:
+    """One dot for each cell of a grid about as fine as the dots, and the two extremes."""
+    known = np.flatnonzero(~np.isnan(y))
+    if len(known) <= 2 * _COLUMNS:
+        return known
+    x, y = x[known], y[known]
+    chosen = np.full((_COLUMNS // 2 + 1, _ROWS + 1), y.argmax())
+    chosen[_cells(x, _COLUMNS // 2), _cells(y, _ROWS)] = np.arange(len(y))
+    return known[np.union1d(chosen, [y.argmin(), y.argmax()])]
+
+
+def _cells(values: Floats, count: int) -> Ints:
+    cells: Ints = ((values - values.min()) * (count / (np.ptp(values) or 1))).astype(int)
+    return cells

@@ -10,11 +10,11 @@ from sklearn import config_context
 from threadpoolctl import threadpool_limits
 
 from outfall.engine.blocks import Bools, Floats, Ints
-from outfall.engine.prediction.blending import blend_weights
+from outfall.engine.prediction.estimation import blend_weights
 from outfall.errors import OutfallError
 from outfall_training import learners
-from outfall_training.accuracy import Accuracy, accuracy
 from outfall_training.export import GraphBuilder, check_parity
+from outfall_training.prediction.evaluation import Accuracy, accuracy
 from outfall_training.study.candidates import STACK, Candidate, candidates
 from outfall_training.study.model import FeatureEncoder, Study, Validation
 from outfall_training.study.trials import Trials, Variable

@@ -12,7 +12,7 @@ from scipy.spatial.distance import cdist
 from outfall.encoding import pack, unpack
 from outfall.engine.blocks import Bools, Floats, Ints
 from outfall.engine.graphs import Graph
-from outfall.engine.prediction.blending import COVERAGE
+from outfall.engine.prediction.estimation import COVERAGE
 from outfall.errors import OutfallError
 from outfall.files import write_atomically
 from outfall_training.export import GraphBuilder

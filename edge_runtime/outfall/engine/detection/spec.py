@@ -1,6 +1,6 @@
-"""A trained detector's parameters, apart from its graph."""
+"""A trained detector's parameters, apart from its graph. Bundles store them, so names on disk must not change."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from outfall.engine.blocks import Floats, Ints
 
@@ -9,8 +9,8 @@ TO_BASELINE = FORECASTS
 RESIDUALS = FORECASTS + 2
 
 
-class Window(Struct, frozen=True):
-    """A trailing quantile of `count` samples, taken `stride` steps apart and refreshed at every `refresh`-th."""
+class QuantileWindow(Struct, frozen=True):
+    """A rolling quantile of `count` samples, taken `stride` steps apart and computed anew at every `refresh`th."""
 
     stride: int
     count: int
@@ -24,14 +24,14 @@ class Window(Struct, frozen=True):
 
 
 class FeatureSpec(Struct, frozen=True):
-    baseline: Window
-    background: Window  # of the baseline
-    scale: Window  # of the residuals' sizes
-    rhythm: Floats | None  # step of the day × sensor: the daily cycle in training
+    baseline: QuantileWindow
+    background: QuantileWindow  # of the baseline
+    scale: QuantileWindow  # of the residuals' sizes
+    daily_cycle: Floats | None = field(name="rhythm")  # step of the day × sensor, as in training
     lags: Ints
-    filters: Floats  # sensor × lag × forecast, for values that are measured from the baseline
+    filters: Floats  # sensor × lag × forecast: autoregressive coefficients, for departures from the baseline
     scales: Floats  # sensor × residual, as in training
-    floors: Floats
+    floors: Floats  # the least that each scale may become
     restarts: list[int]  # the sensors that maintenance gives a new baseline; for the others it is routine
 
 
@@ -51,4 +51,3 @@ class DetectorSpec(Struct, frozen=True):
     usual: list[tuple[float, float]] = []  # the classic detector's mean and spread of each sensor
     known: list[KnownEvent] = []
     smallest: list[float | None] = []  # change of each sensor that is caught
-    rival: str | None = None  # the graph of a classic detector, for reports

@@ -6,17 +6,17 @@ from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 
 from outfall.engine.blocks import Floats
+from outfall.engine.detection import DetectorSpec
 from outfall.engine.graphs import Graph
-from outfall_training.detection.tally import peaks
 from outfall_training.export import GraphBuilder, check_parity
 
-_MOST_CENTROIDS = 128
+_MOST_CENTROIDS = 128  # bounds the cost of a step
 _SHARPNESS = 2.0 ** np.arange(1, 7)  # the γ to try, as multiples of 1 / (an event's usual distance from normal)²
-_NORMAL_ROWS = 5000
+_NORMAL_ROWS = 5000  # bounds the cost of trying each
 _MARGIN = 1e-3  # below the weakest event's peak, so that rounding cannot lose it
 
 
-class Classic(Struct, frozen=True):
+class ClassicDetector(Struct, frozen=True):
     means: Floats
     spreads: Floats
     centroids: Floats  # in spreads from the means
@@ -29,8 +29,24 @@ class Classic(Struct, frozen=True):
         return scores
 
     def hrl(self, values: Floats, events: list[slice]) -> float:
-        weakest = min(float(peaks(self.scores(values[rows]), [slice(None)])[0]) for rows in events)
+        weakest = min(float(np.fmax.reduce(self.scores(values[rows]))) for rows in events)
         return weakest - _MARGIN * max(abs(weakest), 1 / len(self.centroids))
+
+    def export(self, name: str, values: Floats, events: list[slice]) -> tuple[DetectorSpec, bytes]:
+        graph = GraphBuilder(values=len(self.means))
+        op = graph.op
+        points = op("Unsqueeze", op("Div", op("Sub", "values", self.means), self.spreads), np.array([1]))
+        distances = op("ReduceSumSquare", op("Sub", points, self.centroids), axes=[2], keepdims=0)
+        bases = op("Exp", op("Mul", distances, -self.gamma))
+        model = graph.build(scores=op("MatMul", bases, self.weights[:, None] / len(self.centroids)))
+        whole = values[np.isfinite(values).all(axis=1)]
+        rows = np.vstack(
+            [whole[:: 1 + len(whole) // 500], self.centroids * self.spreads + self.means], dtype=np.float32
+        )
+        exported = Graph(model).run({"values": rows})[0][:, 0]
+        check_parity(f"detectors.{name}", exported, self.scores(rows), 1 / len(self.centroids))
+        hrl, usual = self.hrl(values, events), list(zip(self.means.tolist(), self.spreads.tolist(), strict=True))
+        return DetectorSpec(f"detectors/{name}", hrl, hrl, None, usual), model
 
 
 def whole_events(values: Floats, events: list[slice]) -> list[slice]:
@@ -38,7 +54,7 @@ def whole_events(values: Floats, events: list[slice]) -> list[slice]:
     return [rows for rows in events if np.isfinite(values[rows]).all(axis=1).any()]
 
 
-def fit_classic(values: Floats, events: list[slice]) -> Classic:
+def fit_classic(values: Floats, events: list[slice]) -> ClassicDetector:
     """The method leaves γ open: this takes the one that alarms least on the rest of the history."""
     whole = ~np.isnan(values.sum(axis=1))
     calm = whole.copy()
@@ -53,25 +69,11 @@ def fit_classic(values: Floats, events: list[slice]) -> Classic:
     if len(centroids) > _MOST_CENTROIDS:
         centroids = KMeans(_MOST_CENTROIDS, n_init=1, random_state=0).fit(centroids).cluster_centers_
 
-    def solved(gamma: float) -> Classic:
+    def solved(gamma: float) -> ClassicDetector:
         phi = np.exp(-gamma * cdist(centroids, centroids, "sqeuclidean"))
-        # Events that are nearly alike make Φ nearly singular.
-        return Classic(means, spreads, centroids, gamma, np.linalg.lstsq(phi, np.ones(len(phi)), rcond=1e-4)[0])
+        weights = np.linalg.lstsq(phi, np.ones(len(phi)), rcond=1e-4)[0]  # similar events make Φ nearly singular
+        return ClassicDetector(means, spreads, centroids, gamma, weights)
 
     distance = max(float(np.median((centroids**2).sum(axis=1))), 1)
     tried = [solved(float(sharpness) / distance) for sharpness in _SHARPNESS]
     return min(tried, key=lambda classic: int((classic.scores(normal) > classic.hrl(values, events)).sum()))
-
-
-def export_classic(what: str, classic: Classic, values: Floats) -> bytes:
-    graph = GraphBuilder(values=len(classic.means))
-    op = graph.op
-    points = op("Unsqueeze", op("Div", op("Sub", "values", classic.means), classic.spreads), np.array([1]))
-    distances = op("ReduceSumSquare", op("Sub", points, classic.centroids), axes=[2], keepdims=0)
-    nearness = op("Exp", op("Mul", distances, -classic.gamma))
-    model = graph.build(scores=op("MatMul", nearness, classic.weights[:, None] / len(classic.centroids)))
-    whole = values[np.isfinite(values).all(axis=1)]
-    rows = np.vstack([whole[:: 1 + len(whole) // 500], classic.centroids * classic.spreads + classic.means])
-    rows = rows.astype(np.float32)
-    check_parity(what, Graph(model).run({"values": rows})[0][:, 0], classic.scores(rows), 1 / len(classic.centroids))
-    return model
