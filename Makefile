@@ -7,7 +7,7 @@ demo: $(VENV)/installed
 	$(VENV)/bin/outfall demo
 
 test: $(VENV)/installed
-	$(VENV)/bin/pytest --numprocesses 3
+	$(VENV)/bin/pytest --numprocesses 3 --dist loadgroup
 
 lint: $(VENV)/installed
 	$(VENV)/bin/ruff check

@@ -16,11 +16,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.plants import Plant
-from outfall.device.folder import StateFolder
-from outfall.device.journal import Journal
 from outfall.engine.blocks import Block
 from outfall.engine.grid import Grid
 from outfall.site import load_site
+from outfall.store.folder import StateFolder
+from outfall.store.journal import Journal
 from outfall.times import DAY, MINUTE, SECOND
 from outfall_training.fleet.signing import write_key
 from tests.rig import Device, Listener, Mosquitto, outfall
@@ -33,11 +33,12 @@ def write_journal(site, state, steps):
     """A row a step, as the service writes it."""
     folder = StateFolder(state)
     journal, grid = Journal(folder, site), Grid(site, 0)
-    block = Block.empty(int(time.time() * SECOND) // MINUTE - steps, steps, PLANT.tags)
+    block = Block.empty(int(time.time() * SECOND) // MINUTE - steps, steps, PLANT.tags, MINUTE)
     block.values[:, : len(PLANT.sensors)] = PLANT.values(steps, seed=9)
+    block.counts[:] = ~np.isnan(block.values)
     for step in block.split(1):
         journal.append(step, 0)
-        journal.flush(grid.state, [])
+        journal.flush(grid.state)
     journal.database.close()
     folder.close()
 

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.plants import Plant
-from outfall.device.service import Service
+from outfall.service.loop import Service
 from outfall.site import load_site
 from outfall.times import DAY, MINUTE
 from tests.rig import ManualClock, Mosquitto, outfall
@@ -50,7 +50,7 @@ def live(folder, days):
                 service.on_message("plant/frame", frame, False)
                 service.turn()
         record.append({"rss_mb": counter("status", "VmRSS") / 1024, "written_mb": max(bytes_written() - before) / 1e6})
-    changes = service.ledger.alarms.sequence - clock.start_ms
+    changes = service.store.alarms.sequence - clock.start_ms
     service.stop()
     return {"days": record, "alert_changes": changes}
 

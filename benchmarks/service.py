@@ -7,8 +7,10 @@ import subprocess
 import sys
 import time
 import warnings
+import zlib
 from pathlib import Path
 
+from msgspec.structs import replace
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.ensemble import GradientBoostingRegressor, StackingRegressor
 from sklearn.linear_model import LinearRegression
@@ -17,11 +19,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVR
 
-from outfall.device.folder import StateFolder
-from outfall.device.journal import Journal
+from outfall.encoding import pack
 from outfall.engine.blocks import Block
 from outfall.engine.grid import Grid, step_of
 from outfall.site import load_site
+from outfall.store.folder import StateFolder
+from outfall.store.journal import Journal
 from outfall.times import parse_time
 from tests.rig import wait_until
 
@@ -109,17 +112,18 @@ def alert_delay_ms(command, plant, hear, step_s):
 
 
 def fill_journal(site_path, plant, state):
-    """As the service writes it, one step to a row, until it is at its size limit. Returns the number of steps."""
+    """As the service packs it, until it is at its size limit. Returns the number of steps."""
     site, folder = load_site(site_path), StateFolder(state)
-    journal, values = Journal(folder, site), plant.values(10_000)
-    steps = site.device.journal_mb * 2**20 // (9 * plant.tags)
+    journal, values = Journal(folder, site), plant.values(256 * 40).reshape(40, 256, -1)
+    block = Block.empty(0, 256, plant.tags, site.scan)
+    block.values[:, : len(plant.sensors)], block.counts[:, : len(plant.sensors)] = values[0], 1
+    steps = site.device.journal_mb * 2**20 // len(zlib.compress(pack(block), 1)) * 256
     first = step_of(int(time.time() * 1000), site.step) - steps
     grid = Grid(site, first + steps).state
-    for number in range(steps):
-        block = Block.empty(first + number, 1, plant.tags)
-        block.values[0, : len(plant.sensors)] = values[number % len(values)]
-        journal.append(block, 0)
-        journal.flush(grid, [])
+    for number in range(steps // 256):
+        block.values[:, : len(plant.sensors)] = values[number % len(values)]
+        journal.append(replace(block, first=first + 256 * number), 0)
+        journal.flush(grid)
     journal.database.close()
     folder.close()
     return steps

@@ -15,7 +15,7 @@ import numpy as np
 import paho.mqtt.client as mqtt
 from scipy.signal import lfilter
 
-from outfall.device.clock import Clock
+from outfall.times import Clock
 from outfall_training.embedded import free_port
 from outfall_training.tables import write_csv
 from tests.programs import need_program

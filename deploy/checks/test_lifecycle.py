@@ -85,7 +85,7 @@ def check_installed(system):
     assert system.run("systemctl is-enabled outfall") == "enabled\n"
     assert system.run("find /opt/outfall ! -user root -o ! -type l -perm /022") == ""
     assert all(line.endswith(SITE) for line in system.run("dpkg --verify outfall").splitlines())
-    loading = system.run("/opt/outfall/bin/python -Iv -c 'import outfall.device.service'", user="outfall")
+    loading = system.run("/opt/outfall/bin/python -Iv -c 'import outfall.service.loop'", user="outfall")
     sources = [line for line in loading.splitlines() if line.startswith("# code object from") and "/opt/" in line]
     assert sources and all(line.endswith(".pyc'") for line in sources)
     assert "outfall[train]" in system.run("outfall train", ok=False)

@@ -12,6 +12,7 @@ TYPES = {
     "predictions": messages.Estimate,
     "detections": messages.Score,
     "labs": messages.LabEntry,
+    "permits": messages.PermitFigure,
     "alerts": messages.Alert,
     "replies": requests.Reply,
     **{f"commands-{kind.action}": kind for kind in COMMANDS},

@@ -18,3 +18,8 @@ def suggest(word: str, known: Iterable[str]) -> str:
     if not names:
         return "there are none"
     return "choose from " + ", ".join(names[:20]) + (", ..." if names[20:] else "")
+
+
+def describe_failure(error: Exception) -> str:
+    """For an error of any kind, such as a model's."""
+    return (str(error) if isinstance(error, OutfallError) else f"{type(error).__name__}: {error}")[:1000]

@@ -12,9 +12,13 @@ class Reading(Struct, gc=False):
 
 
 class LabResult(Struct, frozen=True):
-    """A later result with the same tag and sampling time is a correction, and replaces the earlier one."""
+    """A later result with the same tag and sampling time is a correction, and replaces the earlier one.
+
+    Samples that share a stamp, as two rows of a sheet with only a date do, are told apart by a millisecond each.
+    """
 
     tag: str
     sampled: int  # for a composite, the end of its window
     value: float
     known: int  # when it came back from the lab
+    censored: int = 0  # as in a reading

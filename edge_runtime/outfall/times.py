@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime, timedelta, tzinfo
+from time import monotonic_ns, time_ns
 from typing import Self
 
 SECOND = 1000
@@ -9,6 +10,7 @@ MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 WEEK = 7 * DAY
+JUMP = 5 * SECOND  # a smaller change of the clock is drift
 
 _UNITS = {"d": DAY, "h": HOUR, "min": MINUTE, "s": SECOND, "ms": 1}
 _DURATION = re.compile(r"\s*(\d{1,9}(?:\.\d{1,9})?)\s*(ms|s|min|h|d)\s*", re.IGNORECASE)
@@ -61,3 +63,25 @@ def parse_time(text: str, zone: tzinfo = UTC) -> int:
     except ValueError:
         raise ValueError(f"{text[:40]!r} is not a time; write it like 2026-03-02T08:30") from None
     return from_datetime(moment if moment.tzinfo else moment.replace(tzinfo=zone))
+
+
+class Clock:
+    """Runs with the monotonic clock, and is set to the wall clock only by `synchronise`."""
+
+    def __init__(self) -> None:
+        self._offset = self.wall() - self.elapsed()
+
+    def wall(self) -> int:
+        return time_ns() // 1_000_000
+
+    def elapsed(self) -> int:
+        return monotonic_ns() // 1_000_000
+
+    def now(self) -> int:
+        return self.elapsed() + self._offset
+
+    def synchronise(self) -> int:
+        """Returns how far the wall clock has jumped, or 0 if it has only drifted."""
+        drift = self.wall() - self.now()
+        self._offset += drift
+        return drift if abs(drift) > JUMP else 0

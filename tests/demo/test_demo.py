@@ -9,7 +9,7 @@ from urllib.request import urlopen
 
 import pytest
 
-from outfall.bundle import Bundle
+from outfall.models.bundle import Bundle
 from outfall.site import load_site
 from outfall_training.demo.workspace import SITE
 from tests.rig import OUTFALL, PATIENCE_S, wait_until

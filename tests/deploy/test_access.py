@@ -5,8 +5,8 @@ import os
 import pytest
 
 from outfall.client.session import Session
-from outfall.device.link import LARGEST_INBOUND
 from outfall.errors import OutfallError
+from outfall.service.link import LARGEST_INBOUND
 from outfall.site import load_site
 from tests.rig import Device, Gateway, outfall, simulate, wait_until, write_history
 

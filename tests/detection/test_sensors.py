@@ -4,34 +4,42 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from outfall.engine.alarms import Alarms
 from outfall.engine.blocks import Fault, Mark
-from outfall.engine.sensors import Sensors
+from outfall.engine.model import Model
+from outfall.engine.plant import Plant
+from outfall.engine.sensors.checks import SensorChecks
 from outfall.site import Maintenance, Tag, Trigger
 from outfall.times import HOUR, Duration
-from outfall_training.steps import check_sensors, to_block
+from outfall_training.scans import check_sensors
 from outfall_training.training_set import profile_tags
 from tests.detection.waterworks import LEVELS, TAGS, as_history, make_site, raised, row_of, run, shift, water
+from tests.engine.driving import whole_block
 
 PH = 0
 
 
 def faults_of(columns, training=None, **settings):
     site = replace(make_site(), **settings)
-    profiles = profile_tags(site, check_sensors(site, to_block(site, as_history(training or water(2000, 0))), {}))
-    return check_sensors(site, to_block(site, as_history(columns)), profiles).faults[:, PH]
+    profiles = profile_tags(site, as_history(training or water(2000, 0)))
+    return check_sensors(site, as_history(columns), profiles).faults[:, PH]
 
 
 def changes(result, name):
-    return [(row_of(alert), alert.active, alert.severity) for alert in result.alerts if alert.name == name]
+    return [
+        (row_of(alert), alert.active, alert.severity)
+        for alert in result.alerts
+        if alert.name == name and not alert.refresh
+    ]
 
 
 def test_a_silent_probe_is_held_then_stale_then_cleared_after_three_readings():
     columns = water(300)
     columns["ph"][100:150] = np.nan
     result = run(columns)
-    assert (result.signals.values[100:110, PH] == columns["ph"][99]).all()
-    assert np.isnan(result.signals.values[110:150, PH]).all()
-    assert changes(result, "ph") == [(110, True, "warning"), (152, False, "warning")]
+    assert (result.signals.values[100:103, PH] == columns["ph"][99]).all()
+    assert np.isnan(result.signals.values[103:150, PH]).all()
+    assert changes(result, "ph") == [(103, True, "warning"), (152, False, "warning")]
 
 
 def test_a_glitch_out_of_range_is_held_over_and_a_longer_spell_is_an_alert_but_no_event():
@@ -45,9 +53,9 @@ def test_a_glitch_out_of_range_is_held_over_and_a_longer_spell_is_an_alert_but_n
 
 def test_a_source_that_says_bad_is_believed():
     site = make_site()
-    block = to_block(site, as_history(water(50)))
+    block = whole_block(site, as_history(water(50)))
     block.values[20:30, PH], block.marks[20:30, PH] = np.nan, Mark.BAD
-    signals, _ = Sensors(site, {}).advance(block)
+    signals = SensorChecks(site, {}).check(block)
     assert np.flatnonzero(signals.faults[:, PH] == Fault.BAD).tolist() == list(range(22, 30))
 
 
@@ -89,7 +97,7 @@ def test_stuck_after_overrides_the_learnt_time(hours, on_change):
 def test_stuck_after_needs_no_model():
     site, columns = replace(make_site(), tags=TAGS | {"ph": Tag(stuck_after=Duration(HOUR))}), water(200)
     columns["ph"][100:] = 7
-    faults = check_sensors(site, to_block(site, as_history(columns)), {}).faults[:, PH]
+    faults = check_sensors(site, as_history(columns), {}).faults[:, PH]
     assert np.flatnonzero(faults == Fault.STUCK)[0] == 101 + 12
 
 
@@ -99,22 +107,34 @@ def test_a_stuck_after_that_cannot_work_is_refused(stuck_after, lab_delay):
         Tag(stuck_after=stuck_after, lab_delay=lab_delay)
 
 
-@pytest.mark.parametrize("kind", ["constant", "state", "resting", "on_change", "trigger"])
+@pytest.mark.parametrize("kind", ["constant", "state", "on_change", "trigger"])
 def test_some_tags_are_never_stuck(kind):
     training, later, settings = water(2000, 0), water(2000), {}
     later["ph"][100:] = 7
     match kind:
         case "constant":
-            training["ph"][:] = 7
+            training["ph"][:] = later["ph"][:] = 7
         case "state":
-            training["ph"] = np.arange(2000.0) % 2
-        case "resting":
-            training["ph"][::3] = 0
+            training["ph"], later["ph"][:100] = np.arange(2000.0) // 5 % 2, np.arange(100) // 5 % 2
         case "on_change":
             settings["tags"] = TAGS | {"ph": Tag(on_change=True)}
         case "trigger":
             settings["maintenance"] = {"acid": Maintenance(when="ph", below=1)}
     assert not faults_of(later, training, **settings).any()
+
+
+@pytest.mark.parametrize(("frozen_at", "stuck_within_h"), [(7.2, 3), (0, 25)])
+def test_a_probe_that_rests_every_night_can_still_stick_even_at_its_rest(frozen_at, stuck_within_h):
+    training, later = water(2016, 0), water(2016)
+    training["ph"][np.arange(2016) % 288 < 84] = later["ph"][np.arange(2016) % 288 < 84] = 0
+    later["ph"][700:] = frozen_at
+    assert 700 < np.flatnonzero(faults_of(later, training))[0] < 700 + 12 * stuck_within_h
+
+
+def test_with_no_model_a_lively_probe_is_stuck_after_a_day():
+    columns = water(600)
+    columns["ph"][100:] = 7
+    assert np.flatnonzero(check_sensors(make_site(), as_history(columns), {}).faults[:, PH])[0] == 101 + 288
 
 
 def test_one_spike_is_for_information_and_more_are_one_warning():
@@ -140,10 +160,10 @@ def test_a_probe_that_always_spiked_must_do_worse_to_be_reported():
     site, training = make_site(), water(4032, 0)
     for start in range(50, 4000, 100):
         shift(training, start, 1, turb=50)
-    profiles = profile_tags(site, check_sensors(site, to_block(site, as_history(training)), {}))
+    profiles = profile_tags(site, as_history(training))
     later = shift(shift(water(300), 100, 1, turb=50), 200, 1, turb=150)
-    _, conditions = Sensors(site, profiles).advance(to_block(site, as_history(later)))
-    assert [np.flatnonzero(c.rise).tolist() for c in conditions if c.name == "turb"] == [[201]]
+    Plant(site, Model(profiles=profiles), alarms := Alarms(site)).advance(whole_block(site, as_history(later)))
+    assert [row_of(alert) for alert in alarms.take_alerts() if alert.active] == [201]
 
 
 def test_a_spiking_probe_that_dies_says_so():
@@ -170,7 +190,7 @@ def test_maintenance_of_everything_leaves_the_triggers_in_service():
 def test_a_reading_from_maintenance_is_not_held_after_it():
     site, columns = make_site(), water(100)
     columns["ph"][35:42] = np.nan
-    block = to_block(site, as_history(columns))
+    block = whole_block(site, as_history(columns))
     block.marks[20:33, PH] = Mark.MAINTENANCE
-    signals, _ = Sensors(site, {}).advance(block)
+    signals = SensorChecks(site, {}).check(block)
     assert np.flatnonzero(np.isnan(signals.values[:, PH])).tolist() == list(range(20, 42))

@@ -8,13 +8,14 @@ from msgspec.structs import replace
 from scipy.signal import lfilter
 
 from outfall.engine.alarms import Alarms
-from outfall.engine.pipeline import Engine
+from outfall.engine.plant import Plant
 from outfall.site import Detector, Site, Tag
 from outfall.times import DAY, MINUTE, Duration, parse_time
 from outfall_training.backtest import backtest
 from outfall_training.history import Episode, History, Series
-from outfall_training.steps import join_signals, to_block
+from outfall_training.scans import StepSignals
 from outfall_training.training import train
+from tests.engine.driving import steps_of, whole_block
 
 STEP = 5 * MINUTE
 START = parse_time("2026-01-05")
@@ -80,16 +81,16 @@ def warnings(trained):
 
 
 def in_pieces(site, model, columns, cuts, marks=None):
-    """Everything that the engine says, with a restart from a snapshot at every 50th cut."""
-    block, engine = to_block(site, as_history(columns)), Engine(site, model)
+    """Everything that the plant says, with a restart from a snapshot at every 50th cut."""
+    block, alarms, scores = whole_block(site, as_history(columns)), Alarms(site), []
+    plant, collected = Plant(site, model, alarms), StepSignals(site, range(block.first, block.first + len(block)))
     if marks is not None:
-        block.marks[:] = np.maximum(block.marks, marks)
-    alarms, outputs = Alarms(), []
+        block.marks[:] = np.where(marks, marks, block.marks)
     for count, (start, stop) in enumerate(pairwise(sorted({0, *cuts, len(block)}))):
         if count % 50 == 1:
-            snapshot, engine = engine.snapshot(), Engine(site, model)
-            engine.restore(snapshot)
-        outputs.append(engine.advance(block.rows(start, stop)))
-        alarms.advance(outputs[-1].signals.times, outputs[-1].conditions)
-    signals = join_signals(block, (one.signals for one in outputs))
-    return signals, np.concatenate([one.scores["outlet"] for one in outputs]), alarms.take_alerts()
+            snapshot, plant = plant.snapshot(), Plant(site, model, alarms)
+            assert plant.restore(snapshot) == []
+        outputs = steps_of(plant, block.rows(start, stop))
+        collected.add(outputs.signals)
+        scores.append(outputs.scores["outlet"])
+    return collected.signals, np.concatenate(scores), alarms.take_alerts()

@@ -5,15 +5,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from outfall.engine.alarms import Alarms
+from outfall.engine.alarms import Alarms, Findings
 from outfall.engine.blocks import Condition
+from outfall.site import Site, Tag
+from outfall.times import Duration
+
+SITE = Site("works", Duration(1000), {"cod": Tag()})
 
 
 def feed(alarms, rise, keep=None, start=0, **flags):
     flags = {name: np.array(rows, bool) for name, rows in flags.items()}
     levels = np.array(rise), np.array(rise if keep is None else keep)
     condition = Condition("limit", "cod", *levels, lambda row: (f"row {start + row}", {}), **flags)
-    alarms.advance(1000 * np.arange(start, start + len(rise)), [condition])
+    alarms.advance([Findings("stage", 1000 * np.arange(start + 1, start + 1 + len(rise)), [condition])])
 
 
 def story(alarms):
@@ -22,7 +26,7 @@ def story(alarms):
 
 @pytest.fixture
 def raised():
-    alarms = Alarms()
+    alarms = Alarms(SITE)
     feed(alarms, [2])
     assert story(alarms) == [("unacknowledged", True)]
     return alarms
@@ -40,7 +44,7 @@ def test_an_alarm_that_ends_unseen_waits_to_be_acknowledged(raised):
 
 def test_an_acknowledged_alarm_returns_to_normal_explicitly_even_when_its_stage_says_nothing(raised):
     operate(raised, "ack")
-    raised.advance(np.array([0]), [])
+    raised.advance([Findings("stage", np.array([1]), [])])
     assert story(raised) == [("acknowledged", True), ("normal", False)]
 
 
@@ -88,7 +92,7 @@ ROWS = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3), st.booleans(), s
 @given(ROWS, st.integers(1, 7))
 def test_any_split_gives_the_same_alerts_and_an_id_lasts_as_long_as_its_alarm(rows, size):
     def alerts(size):
-        alarms = Alarms()
+        alarms = Alarms(SITE)
         for start in range(0, len(rows), size):
             rise, keep, suppressed, news = zip(*rows[start : start + size], strict=True)
             feed(alarms, rise, keep, start, suppressed=suppressed, news=news)

@@ -31,7 +31,7 @@ def outfall(*words):
 
 def test_tidy_writes_a_row_a_step_and_reads_its_own_output(save, tmp_path, capsys):
     site, tidy, again = save(SITE, "site.toml"), tmp_path / "tidy.csv", tmp_path / "again.csv"
-    scada = save("Time,pH\n2025-01-21 20:10,7\n2025-01-21 21:00,8\n2025-01-21 22:30,99\n", "scada.csv")
+    scada = save("Time,pH\n2025-01-21 20:10:00.001,7\n2025-01-21 20:35:00.001,8\n2025-01-21 22:30,99\n", "scada.csv")
     lab = save("Date;COD\n21.01.2025;<25\n", "lab.csv")
     outfall("tidy", site, scada, lab, "-o", tidy)
     assert tidy.read_text().splitlines() == [

@@ -60,9 +60,16 @@ def test_overlapping_files_count_once_and_the_last_has_the_say(read):
 
 
 def test_a_second_lab_result_corrects_the_first_but_a_sensors_does_not(read):
-    text = hourly([500]) + "2025-10-21 00:00,50\n2025-10-21 00:00,pending\n"
+    text = "time,nh4\n" + "".join(f"2025-10-21 09:00,{cell}\n" for cell in (500, 50, "pending"))
     assert values(read(text, tags={"nh4": {"lab_delay": "1d"}})) == [50]
     assert values(read(text)) == [500, 50]
+
+
+@pytest.mark.parametrize("tag", [{}, {"composite": {"ends": "08:00"}}])
+def test_two_results_with_the_same_date_and_no_time_are_two_samples_however_often_the_sheet_is_read(read, tag):
+    sheet = "date,nh4\n2025-10-20,12\n2025-10-21,2400\n2025-10-21,pending\n2025-10-21,30\n"
+    for sheets in [sheet], [sheet, sheet + "2025-10-22,\n"]:
+        assert values(read(*sheets, tags={"nh4": {"lab_delay": "1d", **tag}})) == [12, 2400, 30]
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,21 @@
-"""The real sensor checks and alarms around one stage, fed with made-up readings and predictions."""
+"""The real sensor checks and alarms around a limit, fed with made-up readings and predictions."""
+
+from types import SimpleNamespace
 
 import msgspec
 import numpy as np
 
-from outfall.encoding import decode_custom, pack, unpack
+from outfall.encoding import decode_custom
 from outfall.engine.alarms import Alarms
-from outfall.engine.blocks import Block, Driver, Estimates, Revealed
-from outfall.engine.grid import step_of
-from outfall.engine.labs import LabChecks
-from outfall.engine.limits import LimitWatch
-from outfall.engine.sensors import Sensors
+from outfall.engine.blocks import Block, Driver, Estimates, Revealed, step_of
+from outfall.engine.labs import lab_stages
+from outfall.engine.limits import limit_stages
+from outfall.engine.model import Model
+from outfall.engine.plant import Plant
 from outfall.readings import LabResult
 from outfall.site import Site
 from outfall.times import parse_time
+from tests.engine.driving import steps_of
 
 TAGS = {"nh4": {"unit": "mg/L"}, "flow": {}, "cod": {"unit": "mg/L", "lab_delay": "1d"}}
 PREDICTIONS = {
@@ -38,46 +41,57 @@ def estimates_of(value, reach):
 
 
 class Bench:
+    """`predicted` stands in for a model: it is what every prediction says."""
+
     def __init__(self, site, start="2026-03-01", profiles=None):
-        self.site, self.profiles, self.sensors, self.alarms = site, profiles or {}, Sensors(site, {}), Alarms()
+        self.site, self.model, self.alarms = site, Model(profiles=profiles or {}), Alarms(site)
         self.step = step_of(self.time(start), site.step) + 1
-        self.alerts, self.chances = [], []
-        self.stage = self.new_stage()
+        self.alerts, self.chances, self.figures, self._estimates = [], [], [], None
+        self.plant = self.new_plant()
 
-    def new_stage(self):
-        return LimitWatch(self.site, "permit") if self.site.limits else LabChecks(self.site, self.profiles)
+    def new_plant(self):
+        def predict(outputs):
+            if self._estimates and outputs.signals.first + len(outputs.signals) == self.step:
+                outputs.estimates.update(dict.fromkeys(PREDICTIONS, self._estimates))
+            return []
 
-    def restart(self):
-        state, self.stage = pack(self.stage.state), self.new_stage()
-        self.stage.state = unpack(state, type(self.stage.state))
+        stand_in = SimpleNamespace(name="stand-in", pace="step", fingerprint=0, memory=0, state=0, advance=predict)
+        kinds = [lambda *_: [stand_in], limit_stages] if self.site.limits else [lab_stages]
+        return Plant(self.site, self.model, self.alarms, kinds)
+
+    def restart(self, site=None):
+        snapshot, self.site = self.plant.snapshot(), site or self.site
+        self.plant = self.new_plant()
+        return self.plant.restore(snapshot)
 
     def time(self, text):
         return parse_time(text, self.site.zone) if isinstance(text, str) else text
 
-    def signals(self, steps, labs=(), **readings):
+    def block(self, steps, labs=(), **readings):
         """`labs` holds a row, a sampling time, a value and, unless it is cod, a tag."""
-        block = Block.empty(self.step, steps, len(self.site.tags))
+        block = Block.empty(self.step, steps, len(self.site.tags), int(self.site.step))
         for tag, values in readings.items():
             block.values[:, self.site.columns([tag])[0]] = values
+        block.counts[:] = ~np.isnan(block.values)
         for row, sampled, value, *tag in labs:
             known = (self.step + row) * self.site.step
             block.labs.append(Revealed(row, LabResult(tag[0] if tag else "cod", self.time(sampled), value, known)))
         self.step += steps
-        return self.sensors.advance(block)[0]
+        return block
+
+    def signals(self, steps, labs=(), **readings):
+        return steps_of(Plant(self.site), self.block(steps, labs, **readings)).signals
 
     def run(self, steps, predicted=None, reach=10, labs=(), **readings):
-        """Returns what was published meanwhile."""
-        signals = self.signals(steps, labs, **readings)
-        if self.site.limits:
-            estimates = None if predicted is None else estimates_of(np.zeros(steps) + predicted, reach)
-            chance, conditions = self.stage.advance(signals, estimates)
-            self.chances += [] if chance is None else chance.tolist()
-        else:
-            conditions = self.stage.advance(signals)
-        self.alarms.advance(signals.times, conditions)
+        """Returns what was published meanwhile, but for refreshes."""
+        block = self.block(steps, labs, **readings)
+        self._estimates = None if predicted is None else estimates_of(np.zeros(steps) + predicted, reach)
+        for progress in self.plant.advance(block):
+            self.figures += progress.scans.permits
+        self.chances += progress.steps[0].chances.get("permit", np.empty(0)).tolist()
         alerts = self.alarms.take_alerts()
         self.alerts += alerts
-        return alerts
+        return [alert for alert in alerts if not alert.refresh]
 
     def result(self, sampled, value, **more):
         return self.run(1, labs=[(0, sampled, value)], **more)

@@ -1,6 +1,6 @@
 import pytest
 
-from outfall.engine.profile import TagProfile
+from outfall.engine.model import TagProfile
 from outfall.times import DAY
 from tests.limits.bench import Bench, make_site, story
 

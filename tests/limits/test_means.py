@@ -21,7 +21,7 @@ from tests.limits.bench import Bench, make_site, runs, story
 )
 def test_windows_are_local(zone, limit, moment, start, hours):
     site = make_site(timezone=zone, of="nh4", max=1, **limit)
-    period = Permit(site, site.limits["permit"]).period(parse_time(moment, site.zone))
+    period = Permit(site, "permit").period(parse_time(moment, site.zone))
     assert (format_time(period.start), period.end - period.start) == (start, hours * HOUR)
 
 
@@ -76,6 +76,7 @@ def test_a_predicted_month_alarms_weeks_ahead_but_not_for_one_bad_day():
     assert "The mean of cod for April 2026 is expected" in alerts[1].message
 
 
-def test_memory_covers_the_window_up_to_a_cap():
-    assert Bench(make_site(of="nh4", max=10, over="month")).stage.memory > 31 * 24
-    assert Bench(make_site("1s", of="nh4", max=10, over="month")).stage.memory == 50_000
+def test_memory_covers_the_window_at_any_step():
+    assert all(
+        Bench(make_site(step, of="nh4", max=10, over="month")).plant.memory() > 31 * 24 * HOUR for step in ("1s", "1h")
+    )

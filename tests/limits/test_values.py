@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from outfall.engine.blocks import Level
 from outfall.site import Trigger
 from tests.limits.bench import Bench, make_site, runs, story
 
@@ -78,7 +77,7 @@ def test_being_blind_never_ends_an_alarm():
 def test_a_new_watch_leaves_an_older_alarm_until_it_can_see():
     bench = Bench(make_site("1min", of="cod_now", max=125))
     bench.run(10, predicted=200)
-    bench.stage = bench.new_stage()
+    bench.plant = bench.new_plant()
     assert bench.run(100, predicted=np.nan) == []
     assert story(bench.run(15, predicted=50)) == ["ended"]
 
@@ -112,7 +111,5 @@ def test_losing_the_model_does_not_end_its_alarm():
 
 
 def test_a_stuck_probe_can_raise_an_alarm_but_cannot_end_it():
-    bench = Bench(make_site("1min", of="nh4", max=10))
-    signals = bench.signals(100, nh4=runs(20, 10, 2, 90))
-    _, [condition] = bench.stage.advance(replace(signals, values=signals.values * np.nan), None)
-    assert condition.rise.tolist() == [Level.ALARM] * 100
+    bench = Bench(make_site("1min", {"nh4": {"stuck_after": "5min"}}, of="nh4", max=10))
+    assert story(bench.run(100, nh4=runs(20, 10, 2, 90))) == ["alarm"]

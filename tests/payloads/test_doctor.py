@@ -5,7 +5,7 @@ import pytest
 
 from outfall.doctor.machine import check_clock, check_disk
 from outfall.doctor.tags import TagListener, TagReport
-from outfall.engine.profile import TagProfile
+from outfall.engine.model import TagProfile
 from outfall.times import HOUR, MINUTE, WEEK
 from tests.payloads.gateway import T, site
 from tests.rig import outfall, write_site

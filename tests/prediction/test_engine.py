@@ -6,13 +6,13 @@ from msgspec.structs import replace
 
 from outfall.encoding import pack
 from outfall.engine.blocks import Revealed
-from outfall.engine.pipeline import Engine
+from outfall.engine.plant import Plant
 from outfall.engine.prediction.estimation import blend_weights
 from outfall.engine.prediction.learning import KEPT_RESULTS
 from outfall.readings import LabResult
 from outfall.times import DAY, HOUR, MINUTE
-from outfall_training.steps import to_block
 from outfall_training.training import train
+from tests.engine.driving import whole_block
 from tests.prediction.works import (
     LATER,
     SENSORS,
@@ -86,7 +86,7 @@ def test_so_they_do_when_only_some_steps_are_remembered(site):
     plant = eventful(40, 0)
     plant["ph"][100:200] += 3
     assert_any_split_and_restart_agree(
-        lambda: Engine(site, model), to_block(site, history_of(plant, LATER, site.step)), 0
+        lambda: Plant(site, model), whole_block(site, history_of(plant, LATER, site.step)), 0
     )
 
 
@@ -143,7 +143,7 @@ def test_results_of_the_training_period_and_impossible_ones_teach_nothing():
     block = block_of(simulate(3, seed=1))
     results = LabResult("cod", START + 50 * DAY, 200.0, LATER), LabResult("cod", LATER + HOUR, 5000.0, LATER + DAY)
     given = [Revealed(30, result) for result in results]
-    runs = (run_blocks(Engine(site, trained().bundle.model), [with_labs(block, labs)])[0] for labs in (given, []))
+    runs = (run_blocks(Plant(site, trained().bundle.model), [with_labs(block, labs)])[0] for labs in (given, []))
     assert np.array_equal(*runs)
 
 

@@ -4,12 +4,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from outfall.engine.blocks import Block, Revealed
-from outfall.engine.pipeline import Engine
+from outfall.engine.plant import Plant
 from outfall.engine.prediction.targets import PairedErrors
 from outfall.readings import LabResult
 from outfall.site import Prediction, Site, Tag
 from outfall.times import MINUTE, Duration
 from outfall_training.fleet.comparing import judge_errors
+from tests.engine.driving import steps_of
 
 STEPS = np.arange(100.0)
 
@@ -19,12 +20,12 @@ def errors(target, horizon, size, labs=(), lab_delay=10, sensor_range=None):
     tags = {"probe": Tag(), "lab": Tag(lab_delay=Duration(lab_delay * MINUTE), sensor_range=sensor_range)}
     prediction = Prediction(target, ("probe",), Duration(horizon * MINUTE))
     site = Site("works", Duration(MINUTE), tags, predictions={"p": prediction})
-    block = Block.empty(0, len(STEPS), 2)
+    block = Block.empty(0, len(STEPS), 2, MINUTE)
     block.values[:, 0] = STEPS
     block.labs.extend(Revealed(row, LabResult("lab", step * MINUTE, value, row * MINUTE)) for row, step, value in labs)
-    engine, paired = Engine(site), PairedErrors(site, "p", most_results=50)
+    engine, paired = Plant(site), PairedErrors(site, "p", most_results=50)
     for part in block.split(size):
-        paired.advance(engine.advance(part).signals, part.values[:, 0], np.zeros(len(part)))
+        paired.advance(steps_of(engine, part).signals, part.values[:, 0], np.zeros(len(part)))
     return paired.errors().tolist()
 
 
@@ -58,11 +59,11 @@ def two_models(seed):
 def compared(results, running, challenger, target="lab"):
     tags = {"probe": Tag(), "lab": Tag(lab_delay=Duration(0))}
     site = Site("works", Duration(MINUTE), tags, predictions={"p": Prediction(target, ("probe",))})
-    block = Block.empty(0, len(results), 2)
+    block = Block.empty(0, len(results), 2, MINUTE)
     block.values[:, 0] = results
     block.labs.extend(Revealed(n, LabResult("lab", n * MINUTE, one, n * MINUTE)) for n, one in enumerate(results))
     paired = PairedErrors(site, "p", most_results=50)
-    paired.advance(Engine(site).advance(block).signals, running, challenger)
+    paired.advance(steps_of(Plant(site), block).signals, running, challenger)
     return paired
 
 

@@ -111,8 +111,7 @@ def test_a_composite_is_fitted_and_scored_on_its_own_window(flow):
         plant["flow"] = np.exp(plant["flow"] / 10 - 10)
         weights, window = plant["flow"] if flow else np.ones(24 * days), np.ones(24)
         means = (np.convolve(weights * plant["load"], window) / np.convolve(weights, window))[: 24 * days]
-        # Stamped at midnight on the date on which the window ends, at 08:00.
-        return plant | {"cod": np.where(np.arange(24 * days) % 24 == 0, np.roll(means, -8), np.nan)}
+        return plant | {"cod": np.where(np.arange(24 * days) % 24 == 8, means, np.nan)}
 
     tag = {"lab_delay": "1d", "composite": {"hours": 24, "ends": "08:00", "flow": flow}}
     site = make_site(tags={"cod": tag}, inputs=["load", "ph"])

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from outfall.engine.pipeline import Engine
+from outfall.engine.plant import Plant
 from outfall.times import MINUTE
 from outfall_training.prediction.evaluation import review_prediction
-from outfall_training.steps import to_block
 from outfall_training.training import train
+from tests.engine.driving import steps_of, whole_block
 from tests.prediction.works import (
     LATER,
     SENSORS,
@@ -53,7 +53,7 @@ def test_with_too_little_left_it_is_null_and_says_why(left):
     for probe in set(SENSORS) - set(left):
         plant[probe][24:48] = np.nan
     plant["flow"][55:] = np.nan
-    estimates = start_engine().advance(block_of(plant)).estimates["p"]
+    estimates = steps_of(start_engine(), block_of(plant)).estimates["p"]
     assert np.isnan([estimates.value[40], estimates.low[40], estimates.high[40]]).all()
     assert estimates.reason(40).startswith("too few inputs are left: load is stale, turbidity is stale, flow is stale")
     assert np.isfinite(estimates.value[48:]).all()
@@ -74,9 +74,9 @@ def test_a_plant_that_heads_above_all_of_training_is_warned_in_time(kind, target
 @pytest.mark.parametrize(("kind", "probe"), [("lab", "load"), ("soft", "load"), ("forecast", "nh4")])
 def test_one_wild_reading_is_set_aside(kind, probe, glitch):
     plant = simulate(5, seed=1)
-    clean = start_engine(kind).advance(block_of(plant)).estimates["p"]
+    clean = steps_of(start_engine(kind), block_of(plant)).estimates["p"]
     plant[probe][60] = glitch
-    estimates = start_engine(kind).advance(block_of(plant)).estimates["p"]
+    estimates = steps_of(start_engine(kind), block_of(plant)).estimates["p"]
     assert np.abs(estimates.value - clean.value).max() < truth_of(simulate(5, seed=1), kind).std() / 2
     assert np.flatnonzero(estimates.degraded).tolist() == [60]
     assert estimates.reason(60).startswith(f"{probe} leapt to {glitch}")
@@ -88,7 +88,7 @@ def test_a_leap_is_believed_once_a_second_reading_or_sensor_bears_it_out(probes,
     plant = simulate(5, seed=1)
     for probe in probes:
         plant[probe][60:] += 200
-    estimates = start_engine().advance(block_of(plant)).estimates["p"]
+    estimates = steps_of(start_engine(), block_of(plant)).estimates["p"]
     assert np.argmax(estimates.value > plant["true_cod"].max() + 20) == believed
     assert not estimates.degraded[believed:].any()
 
@@ -98,7 +98,7 @@ def test_a_wild_reading_that_is_only_held_is_doubted_for_up_to_half_an_hour(sile
     site, plant = make_site("soft", step="1min"), simulate(5, seed=1)
     model = train(site, history_of(simulate(5), step=MINUTE)).bundle.model
     plant["load"][60], plant["load"][61 : 60 + silence] = 9999, np.nan
-    estimates = Engine(site, model).advance(to_block(site, history_of(plant, LATER, MINUTE))).estimates["p"]
+    estimates = steps_of(Plant(site, model), whole_block(site, history_of(plant, LATER, MINUTE))).estimates["p"]
     assert np.flatnonzero(estimates.degraded).tolist() == list(range(60, 60 + doubted))
 
 
@@ -112,7 +112,7 @@ def test_the_interval_is_wider_at_hours_that_are_never_sampled(method):
 def test_drivers_name_the_input_that_moved_and_say_how_far():
     ripple = np.arange(48) % 2 / 100
     plant = simulate(2, seed=1) | {"load": 50 + ripple, "turbidity": 20 + ripple, "flow": 130.01 - ripple}
-    first, *others = start_engine().advance(block_of(plant)).estimates["p"].drivers(47)
+    first, *others = steps_of(start_engine(), block_of(plant)).estimates["p"].drivers(47)
     assert (first.tag, first.value, first.effect) == ("flow", pytest.approx(130), pytest.approx(15, rel=0.5))
     assert all(abs(other.effect) < 3 for other in others)
 

@@ -8,14 +8,14 @@ from scipy.signal import lfilter
 
 from outfall.encoding import decode_custom
 from outfall.engine.alarms import Alarms
-from outfall.engine.pipeline import Engine
+from outfall.engine.plant import Plant
 from outfall.site import Site
 from outfall.times import DAY, HOUR
 from outfall_training.backtest import backtest
 from outfall_training.history import History, Series
 from outfall_training.report.parts import Note
-from outfall_training.steps import to_block
 from outfall_training.training import train
+from tests.engine.driving import steps_of, whole_block
 
 START, LATER = 20_000 * DAY, 20_400 * DAY
 SENSORS = ["load", "turbidity", "flow", "ph"]
@@ -66,23 +66,23 @@ def try_out(columns, kind="lab", method="default", **site):
 
 
 def start_engine(kind="lab", method="default"):
-    return Engine(make_site(kind, method=method), trained(kind, method).bundle.model)
+    return Plant(make_site(kind, method=method), trained(kind, method).bundle.model)
 
 
 def block_of(columns, start=LATER):
-    return to_block(make_site(), history_of(columns, start))
+    return whole_block(make_site(), history_of(columns, start))
 
 
 def run_blocks(engine, blocks, between=lambda engine: engine):
     """The value, low and high of every row, and the alerts."""
-    alarms, rows = Alarms(), []
+    alarms, rows = Alarms(engine.site), []
     for block in blocks:
-        outputs = engine.advance(block)
-        alarms.advance(outputs.signals.times, [one for one in outputs.conditions if one.kind == "model"])
-        estimates = outputs.estimates["p"]
+        engine.alarms = alarms
+        estimates = steps_of(engine, block).estimates["p"]
         rows.append(np.column_stack((estimates.value, estimates.low, estimates.high)))
         engine = between(engine)
-    return np.concatenate(rows), [(alert.name, alert.time, alert.active) for alert in alarms.take_alerts()]
+    alerts = [(alert.name, alert.time, alert.active) for alert in alarms.take_alerts() if alert.kind == "model"]
+    return np.concatenate(rows), alerts
 
 
 def truth_of(columns, kind):

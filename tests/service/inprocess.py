@@ -2,7 +2,7 @@
 
 import shutil
 
-from outfall.device.service import Service
+from outfall.service.loop import Service
 from outfall.site import load_site
 from outfall.times import SECOND
 from tests.rig import ManualClock, wait_until
@@ -32,7 +32,7 @@ class Bench:
             self.service.turn()
 
     def alarm(self, key):
-        return self.service.ledger.latest.get(key)
+        return self.service.store.latest.get(key)
 
     def wait(self, duration, every=20 * SECOND):
         self.live(duration, b"", "plant/other", every)

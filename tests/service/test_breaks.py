@@ -10,12 +10,12 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from outfall.device.folder import StateFolder
-from outfall.device.journal import Journal
-from outfall.device.ledger import Ledger
 from outfall.engine.blocks import Block, Fault
 from outfall.engine.grid import Grid
 from outfall.site import Site, Tag
+from outfall.store.alerts import AlertStore
+from outfall.store.folder import StateFolder
+from outfall.store.journal import Journal
 from outfall.times import DAY, HOUR, MINUTE, SECOND, Duration
 from tests.rig import Listener, wait_until
 from tests.service.inprocess import Bench
@@ -70,19 +70,19 @@ def test_a_lab_breach_alarms_at_once_at_a_daily_step_and_is_acknowledged_once(st
     command(bench, "ack", id="a", alert="limit/permit")
     bench.cut_power()
     bench.wait(DAY, every=HOUR)
-    assert bench.service.monitor.outputs.signals.labs
+    assert bench.service.journal.labs_seen == 1
     assert (bench.alarm("limit/permit").id, bench.alarm("limit/permit").state) == (raised.id, "acknowledged")
     bench.live(SECOND, b"200", "plant/lab/cod", every=SECOND)
     assert (bench.alarm("limit/permit").evidence["value"], bench.alarm("limit/permit").state) == (200, "unacknowledged")
 
 
-def test_a_breach_that_is_corrected_ends_when_its_step_closes(start):
+def test_a_breach_that_is_corrected_ends_at_once_and_is_not_raised_again(start):
     bench = start("1d")
     for value in 510, 51:
         bench.live(SECOND, b'{"value": %d, "time": %d}' % (value, bench.clock.start_ms), "plant/lab/cod", every=SECOND)
-    assert bench.alarm("limit/permit").active
+    ended = bench.alarm("limit/permit")
     bench.wait(DAY, every=HOUR)
-    assert bench.alarm("limit/permit").state == "returned"
+    assert (ended.state, bench.alarm("limit/permit")) == ("returned", ended)
 
 
 def test_before_the_first_step_closes_the_status_shows_what_is_heard(start, hear):
@@ -100,7 +100,7 @@ def test_a_small_jump_of_the_clock_over_a_steps_end_loses_no_step(start):
     bench.live(58 * MINUTE, b"7", every=MINUTE)
     bench.clock.error += 2 * MINUTE
     bench.live(MINUTE, b"7")
-    assert bench.service.monitor.outputs.signals.measured[-1, 0] == 7
+    assert bench.service.heartbeat.scans.measured[-1, 0] == 7
 
 
 @pytest.mark.parametrize("returns", [True, False])
@@ -109,9 +109,9 @@ def test_after_a_long_power_cut_slow_sensors_get_their_stale_after(start, return
     both_report(bench, 5 * MINUTE)
     bench.cut_power(lasting=2 * HOUR)
     bench.wait(10 * MINUTE)
-    assert bench.service.monitor.outputs.signals.faults[-1, 0] == Fault.STALE
+    assert bench.service.heartbeat.scans.faults[-1, 0] == Fault.STALE
     both_report(bench, 7 * MINUTE) if returns else bench.wait(7 * MINUTE)
-    assert list(bench.service.ledger.latest) == ([] if returns else ["system/inputs"])
+    assert list(bench.service.store.latest) == ([] if returns else ["system/inputs"])
 
 
 def test_a_value_that_is_sent_on_change_is_not_trusted_over_a_restart(start):
@@ -119,10 +119,10 @@ def test_a_value_that_is_sent_on_change_is_not_trusted_over_a_restart(start):
     both_report(bench, 5 * MINUTE)
     bench.cut_power()
     bench.live(5 * MINUTE, b"100", "plant/flow")
-    assert bench.service.monitor.outputs.signals.faults[-1, 0] == Fault.BAD
-    assert not bench.service.ledger.latest
+    assert bench.service.heartbeat.scans.faults[-1, 0] == Fault.BAD
+    assert not bench.service.store.latest
     bench.live(15 * MINUTE, b"100", "plant/flow")
-    assert list(bench.service.ledger.latest) == ["sensor/ph"]
+    assert list(bench.service.store.latest) == ["sensor/ph"]
 
 
 def test_readings_that_were_queued_beside_lab_results_do_not_pass_for_new(start, hear):
@@ -141,7 +141,7 @@ def test_a_retained_message_from_the_future_is_of_unknown_age(start):
     for topic, value in ("plant/ph", 3), ("plant/lab/cod", 300):
         bench.service.on_message(topic, b'{"value": %d, "time": "2099-01-01T00:00:00Z"}' % value, True)
     bench.wait(3 * MINUTE)
-    assert list(bench.service.ledger.latest) == ["system/timestamps"]
+    assert list(bench.service.store.latest) == ["system/timestamps"]
 
 
 def test_a_retained_alert_that_is_not_on_its_own_topic_is_ignored(start):
@@ -151,7 +151,7 @@ def test_a_retained_alert_that_is_not_on_its_own_topic_is_ignored(start):
         stray = msgspec.structs.replace(bench.alarm("limit/acid"), name=name)
         bench.service.on_message("outfall/works/alerts/limit/old", msgspec.json.encode(stray), True)
     bench.wait(MINUTE)
-    assert list(bench.service.ledger.latest) == ["limit/acid"]
+    assert list(bench.service.store.latest) == ["limit/acid"]
 
 
 def test_a_command_with_odd_content_is_refused_and_the_link_stays(start, mosquitto, cleanup, caplog):
@@ -185,7 +185,7 @@ def test_ending_a_maintenance_that_is_not_under_way_costs_no_step(start):
     bench.live(30 * MINUTE, b"7", every=MINUTE)
     command(bench, "maintain", id="a", tag="ph", seconds=0)
     bench.live(35 * MINUTE, b"7", every=MINUTE)
-    assert bench.service.monitor.outputs.signals.values[-1, 0] == 7
+    assert bench.service.heartbeat.scans.values[-1, 0] == 7
 
 
 def test_a_second_device_with_the_same_name_is_named_as_the_cause(start, mosquitto, cleanup):
@@ -196,20 +196,20 @@ def test_a_second_device_with_the_same_name_is_named_as_the_cause(start, mosquit
 
 
 def test_an_alert_in_flight_when_the_broker_goes_is_not_taken_for_denied(start, mosquitto, monkeypatch):
-    monkeypatch.setattr("outfall.device.outbox._ECHO_S", 0)
+    monkeypatch.setattr("outfall.service.outbox._ECHO_S", 0)
     bench = start()
     mosquitto.process.send_signal(signal.SIGSTOP)
     bench.live(2 * MINUTE, b"3")
-    assert list(bench.service.ledger.latest) == ["limit/acid"]
-    assert bench.service.ledger.waiting
+    assert list(bench.service.store.latest) == ["limit/acid"]
+    assert bench.service.store.waiting
 
 
 def test_steps_that_close_while_the_journal_cannot_be_opened_follow_the_stored_ones(tmp_path):
     site, folder = Site("works", Duration(MINUTE), {"ph": Tag()}), StateFolder(tmp_path)
 
     def store(journal, first):
-        journal.append(Block.empty(first, 5, 1), 0)
-        journal.flush(Grid(site, first + 5).state, [])
+        journal.append(Block.empty(first, 5, 1, MINUTE), 0)
+        journal.flush(Grid(site, first + 5).state)
 
     store(journal := Journal(folder, site), 100)
     journal.database.close()
@@ -226,7 +226,7 @@ def test_a_damaged_file_on_a_read_only_disk_is_reported_and_stops_nothing(tmp_pa
 
     (tmp_path / "alerts.db").write_bytes(b"\xff" * 5000)
     monkeypatch.setattr(Path, "rename", refuse)
-    database = Ledger(StateFolder(tmp_path), 0).database
+    database = AlertStore(StateFolder(tmp_path), Site("works", Duration(MINUTE), {"ph": Tag()}), 0).database
     assert not database.is_sound()
     assert database.failure == "alerts.db is damaged, and cannot be set aside"
     assert [path.name for path in tmp_path.glob("alerts*")] == ["alerts.db"]

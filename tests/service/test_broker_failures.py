@@ -5,9 +5,11 @@ import socket
 
 import pytest
 
-from outfall.device.folder import StateFolder
-from outfall.device.ledger import Ledger
 from outfall.engine.blocks import Level
+from outfall.site import Site, Tag
+from outfall.store.alerts import AlertStore
+from outfall.store.folder import StateFolder
+from outfall.times import Duration
 from tests.rig import outfall, restart, wait_until, write_site
 
 PERMIT = "alerts/limit/flow_permit"
@@ -106,11 +108,11 @@ def test_a_denied_alert_waits_until_it_is_accepted_and_holds_up_no_other(plant, 
 
 def store_alerts(state, count, **evidence):
     folder = StateFolder(state)
-    ledger = Ledger(folder, 0)
+    alert_store = AlertStore(folder, Site("works", Duration(100), {"ph": Tag()}), 0)
     for number in range(count):
-        ledger.alarms.report("backlog", Level.WARNING, f"change {number}", 2**41, **evidence)
-    ledger.commit()
-    ledger.database.close()
+        alert_store.alarms.report("backlog", Level.WARNING, f"change {number}", 2**41, **evidence)
+    alert_store.commit()
+    alert_store.database.close()
     folder.close()
 
 

@@ -6,24 +6,24 @@ import sys
 
 import pytest
 
-from outfall.device.database import Database
-from outfall.device.folder import StateFolder
+from outfall.store.database import Database
+from outfall.store.folder import StateFolder
 from tests.programs import need_program
 
 SCHEMA = "CREATE TABLE results (value REAL)"
 OPEN_FOLDER = f"""
 import sys
 from pathlib import Path
-from outfall.device.database import Database
-from outfall.device.folder import StateFolder
+from outfall.store.database import Database
+from outfall.store.folder import StateFolder
 from outfall.files import write_atomically
 folder = StateFolder(Path(sys.argv[1]))
-database = Database(folder, "results.db", {SCHEMA!r}, durable=True)
+database = Database(folder, "results.db", [{SCHEMA!r}], durable=True)
 """
 
 
 def open_database(folder):
-    return Database(folder, "results.db", SCHEMA, durable=True)
+    return Database(folder, "results.db", [SCHEMA], durable=True)
 
 
 @pytest.fixture

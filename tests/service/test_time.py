@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from outfall.engine.blocks import Block
@@ -32,7 +33,7 @@ def test_a_power_cut_in_the_middle_of_a_step_keeps_its_readings(bench):
     bench.cut_power()
     bench.live(20 * SECOND, b"10")
     bench.live(20 * SECOND, b"0")
-    assert bench.service.monitor.outputs.signals.values[-1, 0] == 8
+    assert bench.service.heartbeat.scans.values[-1, 0] == 8
 
 
 def test_the_clock_steps_back_an_hour_and_forward_a_week(bench, mosquitto, cleanup):
@@ -47,8 +48,8 @@ def test_the_clock_steps_back_an_hour_and_forward_a_week(bench, mosquitto, clean
         bench.live(25 * MINUTE, b"7")
     assert len(set(ids)) == 3
     assert "forward by 7 d" in bench.alarm("system/clock").message
-    assert set(bench.service.ledger.latest) == {"limit/acid", "system/clock"}
-    assert 175 <= sum(len(entry.block) for entry in bench.service.monitor.journal.entries(0)) <= 183
+    assert set(bench.service.store.latest) == {"limit/acid", "system/clock"}
+    assert 175 <= sum(len(entry.block) for entry in bench.service.journal.entries(0)) <= 183
     wait_until(lambda: bench.live(SECOND, b"7", every=SECOND) or len(hear.bodies("alerts/system/clock")) >= 4)
 
 
@@ -88,14 +89,14 @@ def test_a_long_outage_is_one_alarm_and_the_link_comes_back(bench, mosquitto):
 
 
 def test_the_journal_stays_within_its_size(bench):
-    monitor = bench.service.monitor
+    journal, random = bench.service.journal, np.random.default_rng(0)
     for first in range(0, 250_000, 200):
-        monitor.journal.append(Block.empty(first, 200, 1), 0)
-        monitor.journal.flush(monitor.grid.state, [])
-    entries = list(monitor.journal.entries(0))
+        journal.append(Block(first, random.random((200, 1)), np.zeros((200, 1), np.uint8), scan=MINUTE), 0)
+        journal.flush(bench.service.plant.grid.state)
+    entries = list(journal.entries(0))
     assert entries[0].position > 100_000
-    assert entries[-1].position == monitor.journal.position
-    assert monitor.journal.database.path.stat().st_size < 1.3 * 2**20
+    assert entries[-1].position == journal.position
+    assert journal.database.path.stat().st_size < 1.3 * 2**20
 
 
 def test_a_gateway_whose_clock_is_hours_behind_is_named_as_the_cause(bench):
@@ -129,14 +130,14 @@ def test_power_cuts_change_no_output(tmp_path, mosquitto, trained):
             bench.clock.advance(125 if row == 0 else 100)
             bench.service.on_message("plant/frame", json.dumps(frame).encode(), False)
             bench.service.turn()
-            found = bench.service.monitor.outputs
+            found = bench.service.heartbeat.steps
             seen += [
                 found.estimates["cod_now"].value[-1],
                 found.estimates["cod_now"].high[-1],
                 found.scores["outlet"][-1],
             ]
             if row in cuts:
-                bench.service.monitor.flush(bench.clock.now())
+                bench.service.deployment.flush()
                 bench.cut_power()
         bench.service.stop()
         return seen

@@ -11,28 +11,28 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from outfall.bundle import bundle_id
+from outfall.engine.model_stages import MUTE_STEPS
 from outfall.errors import OutfallError
-from outfall.updates.crashes import MOST_DEATHS, CrashWatch
-from outfall.updates.orders import ticket_of
-from outfall.updates.requests import Offer, Piece
-from outfall.updates.soundness import MUTE_STEPS
+from outfall.models.bundle import bundle_id
+from outfall.models.crashes import MOST_DEATHS, CrashWatch
+from outfall.protocol.orders import ticket_of
+from outfall.protocol.transfer import Offer, Piece
 from tests.rig import PATIENCE_S, outfall
 from tests.updates.workshop import FATAL_ROWS, booby_trapped, patched, rebuilt, with_manifest
 
 # The service dies as it leaves one of these, or once it has written such a file for the new model.
 AFTER = """
-import outfall.updates.receiver as receiver, outfall.updates.store as store, outfall.device.deployment as deployment
+import outfall.models.receiver as receiver, outfall.models.roles as store, outfall.models.deployment as deployment
 def after(owner, name, when=lambda *_: True):
     real = getattr(owner, name)
-    setattr(owner, name, lambda *args: (real(*args), when(*args) and die())[0])
+    setattr(owner, name, lambda *args, **more: (real(*args, **more), when(*args) and die())[0])
 def written(ending): return lambda path, data: path.name.endswith(ending) and {new!r} in path.name + str(data[:40])
 """
 STAGES = {
     "the order is taken": ("after(receiver.Receiver, 'offer')", "old"),
     "a piece has come": ("after(receiver.Receiver, 'piece', lambda _, piece: piece.data)", "old"),
     "the trial runs": ("after(deployment.Deployment, 'try_out')", "old"),
-    "the model has caught up": ("after(deployment.Recovery, 'resume')", "old"),
+    "the model has caught up": ("after(deployment.Recovery, 'candidate')", "old"),
     "the bundle is stored": ("after(store, 'write_atomically', written('.outfall'))", "old"),
     "the roles are half stored": ("after(store, 'write_atomically', written('roles.json'))", "new"),
     "the models are swapped": ("after(deployment.Deployment, '_swap')", "new"),
@@ -122,8 +122,8 @@ def test_a_model_that_keeps_killing_the_service_is_rolled_back(live):
     killer = live.flash(rebuilt(live.original, comment="killer"))
     live.stop()
     crash = patched(
-        "from outfall.updates.soundness import CheckedEngine as Engine\nreal = Engine.advance\n"
-        f"Engine.advance = lambda self, block: die() if self.model_id == {killer!r} else real(self, block)"
+        "from outfall.engine.plant import Plant\nreal = Plant.advance\n"
+        f"Plant.advance = lambda self, block: die() if self.model.id == {killer!r} else real(self, block)"
     )
     for _ in range(MOST_DEATHS):
         live.launch(prefix=crash)
@@ -139,7 +139,7 @@ def test_a_model_that_keeps_killing_the_service_is_rolled_back(live):
 )
 def test_only_deaths_in_a_row_inside_a_model_and_within_one_boot_count(tmp_path, monkeypatch, ends, killer):
     boot_id, note = tmp_path / "boot_id", tmp_path / "note"
-    monkeypatch.setattr("outfall.updates.crashes._BOOT_ID", boot_id)
+    monkeypatch.setattr("outfall.models.crashes._BOOT_ID", boot_id)
     for number, end in enumerate(ends.split()):
         with closing(CrashWatch(note)) as watch, watch.inside("m"):
             left = note.read_bytes()

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from outfall.bundle import bundle_id
 from outfall.errors import OutfallError
+from outfall.models.bundle import bundle_id
 from outfall.times import parse_time
 from tests.programs import need_program
 from tests.rig import Mosquitto, outfall, wait_until

@@ -4,8 +4,8 @@ from threading import Thread
 import pytest
 from distributed import LocalCluster
 
-from outfall.bundle import Bundle, bundle_id
 from outfall.errors import OutfallError
+from outfall.models.bundle import Bundle, bundle_id
 from outfall.site import load_site
 from outfall_training.cli.retrain import NOT_BETTER
 from outfall_training.fleet.signing import write_key
@@ -85,7 +85,7 @@ def test_a_fleet_is_retrained_from_copies_and_a_challenger_that_is_not_better_is
     rehearsal, tmp_path, capsys
 ):
     rehearsal.start()
-    with pytest.raises(OutfallError, match="no readings yet"):
+    with pytest.raises(OutfallError, match="0 newer steps"):
         command("retrain", rehearsal.file, "--replay")
     rehearsal.replay(simulate(1000, seed=4, start_ms=1_767_312_000_000))
     rehearsal.stop()

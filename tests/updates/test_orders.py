@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from outfall.errors import OutfallError
+from outfall.models.roles import Roles
+from outfall.protocol.orders import verify
 from outfall.site import Updates, load_site
-from outfall.updates.orders import verify
-from outfall.updates.store import Roles
 from outfall_training.fleet.signing import read_key, signed_update
 from tests.rig import write_site
 from tests.updates.workshop import command

@@ -8,11 +8,11 @@ import pytest
 from msgspec.structs import replace
 from nacl.signing import SigningKey
 
-from outfall.bundle import MAX_BYTES, MAX_UNPACKED_BYTES
+from outfall.client.updates import Update
 from outfall.errors import OutfallError
+from outfall.models.bundle import MAX_BYTES, MAX_UNPACKED_BYTES
+from outfall.protocol.orders import Order, sign
 from outfall.times import WEEK
-from outfall.updates.orders import Order, sign
-from outfall.updates.sending import Update
 from outfall_training.fleet.signing import read_key
 from tests.rig import Gateway, Mosquitto
 from tests.updates.workshop import Works, booby_trapped, command, rebuilt, with_graph, with_manifest
@@ -77,7 +77,7 @@ BAD_UPDATES = {
     "too new for the runtime": (lambda w: ordered(w, with_graph(w.original, from_the_future)), "cannot load the model"),
     "another unit": (
         lambda w: ordered(w, with_manifest(w.original, lambda m: m["site"]["tags"]["nh4"].update(unit="g/l"))),
-        "'nh4' in the unit 'g/l'",
+        "tags.nh4.unit = 'g/l'",
     ),
     "fails on single steps": (lambda w: ordered(w, booby_trapped(w.original, rows=1)), "out of data bounds"),
     "nothing to roll back to": (lambda w: w.signed("rollback"), "no previous model"),

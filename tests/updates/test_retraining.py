@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from outfall.bundle import Bundle
 from outfall.errors import OutfallError
+from outfall.models.bundle import Bundle
 from outfall.readings import LabResult
 from outfall.times import format_time, parse_time
 from outfall_training.fleet.comparing import judge_alarms, judge_errors

@@ -11,13 +11,13 @@ import onnx
 from msgspec.structs import replace
 from onnx import helper, numpy_helper
 
-from outfall.bundle import MANIFEST, PARAMETERS, Bundle, Parameters, bundle_id
 from outfall.cli import dispatch
 from outfall.client.session import Session
+from outfall.client.updates import send
 from outfall.encoding import pack, unpack
+from outfall.models.bundle import MANIFEST, PARAMETERS, Bundle, Parameters, bundle_id
 from outfall.protocol.requests import ReplaySteps
 from outfall.site import load_site
-from outfall.updates.sending import send
 from outfall_training.fleet.signing import read_key, signed_update, write_key
 from outfall_training.history import read_history
 from outfall_training.replaying import replay

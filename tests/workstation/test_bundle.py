@@ -7,9 +7,9 @@ import zipfile
 import numpy as np
 import pytest
 
-from outfall.bundle import CHECKS, MANIFEST, Bundle, Checks
 from outfall.encoding import pack, unpack
 from outfall.errors import OutfallError
+from outfall.models.bundle import CHECKS, MANIFEST, Bundle, Checks
 from outfall.site import load_site
 from tests.rig import outfall, write_site
 
@@ -37,7 +37,7 @@ def test_the_same_history_gives_the_same_bundle_whatever_the_broker(trained, tmp
         ('step = "100ms"', 'step = "1s"', "a step of 100ms, not 1s"),
         ("[tags.ph]", '[tags.ph]\nunit = "mV"', "unit"),
         ("cod_now", "cod_soon", "no prediction 'cod_soon'"),
-        ('"nh4", "cond"]', '"cond"]', "other inputs"),
+        ('"nh4", "cond"]', '"cond"]', "detectors.outlet.inputs = "),
     ],
 )
 def test_a_bundle_for_another_site_file_is_refused(trained, tmp_path, old, new, message):
@@ -77,7 +77,7 @@ def test_random_damage_is_refused_or_harmless(trained, tmp_path):
 
 def test_a_workstation_command_on_a_device_names_the_extra():
     without = "import sys; sys.modules.update(dict.fromkeys(['sklearn', 'polars', 'rich', 'scipy', 'onnx'])); "
-    script = without + "from outfall.device import service; from outfall.cli import main; main()"
+    script = without + "from outfall.service import loop; from outfall.cli import main; main()"
     done = subprocess.run([sys.executable, "-c", script, "train"], capture_output=True, text=True)
     assert done.returncode == 1
     assert "outfall[train]" in done.stderr

@@ -1,6 +1,5 @@
 """How well a limit's prediction foretold the breaches that were then measured."""
 
-import math
 import statistics
 from typing import Any
 
@@ -8,13 +7,15 @@ import numpy as np
 from msgspec.structs import replace
 
 from outfall.engine.blocks import Bools, Estimates, Floats, Ints, Level, Signals
-from outfall.engine.limits.means import Flows, Sums
+from outfall.engine.delays import runs
+from outfall.engine.limits.forecasts import ForecastLimit
 from outfall.engine.limits.permit import Permit
-from outfall.engine.limits.tracks import Forecast, TrackState
+from outfall.engine.limits.statistics import Tally
+from outfall.engine.stage import Outputs
 from outfall.site import Site
 from outfall.times import SECOND, Duration, roughly, to_datetime
 from outfall_training.backtest import Backtest
-from outfall_training.compliance import Breach, Measured, breaches_in, measure
+from outfall_training.compliance import Compliance, Measured, MeasuredBreach, breaches_in
 from outfall_training.report.parts import Chart, Note, Section, Table, Trace
 
 _LISTED = 12
@@ -24,10 +25,9 @@ Series = tuple[Floats, Floats, Floats]  # value, low and high
 
 
 def review_limit(name: str, run: Backtest) -> Section:
-    limit = run.site.limits[name]
-    predicted = run.predicted.get(limit.of)
-    series = (predicted.value, predicted.low, predicted.high) if predicted else None
-    return _review(Permit(run.site, limit), name, run.signals, series, run.start)
+    permit, predicted = Permit(run.site, name), run.predicted.get(run.site.limits[name].of)
+    series = (predicted.value, predicted.low, predicted.high) if predicted and permit.is_predicted else None
+    return _review(permit, run.compliance, run.signals, series, run.start)
 
 
 def review_predictions(site: Site, name: str, signals: Signals, value: Floats, low: Floats, high: Floats) -> Section:
@@ -40,19 +40,20 @@ def review_predictions(site: Site, name: str, signals: Signals, value: Floats, l
         return Section(f"Limit {name}", [Note(f"There are too few predictions to hold against the limit {name}.")])
     if np.median(np.diff(known)) > 1:
         limit = replace(limit, on_delay=Duration(0), off_delay=Duration(0))
-    return _review(Permit(site, limit), name, signals, (value, low, high), int(known[0]))
+    permit = Permit(replace(site, limits={name: limit}), name)
+    series = (value, low, high) if permit.is_predicted else None
+    return _review(permit, Compliance.of_steps(permit.site, signals), signals, series, int(known[0]))
 
 
-def _review(permit: Permit, name: str, signals: Signals, series: Series | None, start: int) -> Section:
-    site, limit, times = permit.site, permit.limit, signals.times[start:]
-    flows = Flows.after(math.nan, signals.values[:, site.columns([limit.flow])[0]]) if limit.flow else None
-    measured = measure(permit, signals, flows, int(times[0]))
+def _review(permit: Permit, compliance: Compliance, signals: Signals, series: Series | None, start: int) -> Section:
+    name, limit, times = permit.name, permit.limit, signals.times[start:]
+    measured = compliance.measured(permit, int(times[0]) - permit.site.step + 1)
     breaches = breaches_in(permit, measured)
     figures: dict[str, Any] = {"measurements": len(measured.value), "breaches": len(breaches)}
-    traces = [Trace("Measured", measured.end, measured.value, "dots" if permit.is_sparse else "line")]
+    traces = [Trace("Measured", measured.end, measured.value, "dots" if measured.is_sparse else "line")]
     spans, leads = {}, None
     if series:
-        course, levels = _foresee(permit, signals, series, flows)
+        course, levels = _foresee(permit, signals, series)
         alerts, alarms = _stretches(times, levels[start:] > 0), _stretches(times, levels[start:] == Level.ALARM)
         leads = [_lead(permit, measured, breach, alerts) for breach in breaches]
         caught = [lead / SECOND for lead in leads if lead is not None]
@@ -61,38 +62,53 @@ def _review(permit: Permit, name: str, signals: Signals, series: Series | None, 
         figures |= _outcomes("warnings", permit, measured, alerts) | _outcomes("alarms", permit, measured, alarms)
         figures |= {"share_needless": _share_needless(permit, measured, alerts)}
         value, low, high = course[:, start:]
-        traces.insert(0, Trace("Predicted, with its 90% interval", times + permit.horizon, value, "line", low, high))
+        if not permit.is_counted:
+            traces.insert(
+                0, Trace("Predicted, with its 90% interval", times + permit.horizon, value, "line", low, high)
+            )
         spans = {"Warning from the prediction": alerts.tolist(), "Alarm from the prediction": alarms.tolist()}
-    quantity = f"{'Load of ' if limit.load else ''}{permit.tag}{f', mean over the {limit.over},' if limit.over else ''}"
+    quantity = (
+        f"{'Load of ' * bool(limit.load)}{'Removal of ' * bool(limit.removal_from)}{permit.site.title(permit.tag)}"
+    )
+    if permit.window:
+        quantity += f", {Tally(permit).statistic.title} over {f'the {limit.over}' if limit.over else limit.rolling},"
     parts: list[Note | Table | Chart] = [*_summary(name, figures)]
-    parts.append(Chart(f"{quantity} against the limit {name}", traces, None, permit.unit, _bounds(permit), spans))
+    unit, bounds = (permit.unit, _bounds(permit)) if limit.allowed is None else (permit.gauge_unit, {})
+    parts.append(Chart(f"{quantity} against the limit {name}", traces, None, unit, bounds, spans))
     if breaches:
         parts.append(_table(permit, breaches, leads))
     return Section(f"Limit {name}", parts, figures)
 
 
-def _foresee(permit: Permit, signals: Signals, series: Series, flows: Flows | None) -> tuple[Floats, Ints]:
+def _foresee(permit: Permit, signals: Signals, series: Series) -> tuple[Floats, Ints]:
     """The limit's quantity as predicted, and the alert levels that the prediction alone gives."""
-    forecast, calm = Forecast(permit), np.zeros(len(signals), bool)
-    estimates = Estimates(*series, calm, lambda row: "", lambda row: [], np.empty((len(signals), 0)))
-    _, verdict = forecast.advance(TrackState(), signals.first, estimates, flows)
-    courses = forecast.courses(Sums(), signals.first, estimates, flows)
-    return np.hstack([course.outlook() for course in courses]), verdict.levels if verdict else calm * 0
+    estimates = Estimates(
+        *series, np.zeros(len(signals), bool), lambda row: "", lambda row: [], np.empty((len(signals), 0))
+    )
+    (rise, keep), rows = np.zeros((2, len(signals)), int), np.arange(len(signals))
+    for condition in ForecastLimit(permit).advance(Outputs(signals, {permit.limit.of: estimates})):
+        place = signals.times.searchsorted(signals.times if condition.times is None else condition.times)
+        rise[place], keep[place] = condition.rise, np.maximum(condition.keep, condition.rise)
+    levels = np.zeros(len(signals), int)
+    for level in Level.INFO, Level.WARNING, Level.ALARM:
+        raised, ended = (np.maximum.accumulate(np.where(flags, rows, -1)) for flags in (rise >= level, keep < level))
+        levels[raised > ended] = level
+    return np.hstack([outlook.series for outlook in ForecastLimit(permit).outlooks(signals, estimates)]), levels
 
 
 def _stretches(times: Ints, holds: Bools) -> Ints:
     """The first and last time of each."""
-    edges = np.flatnonzero(np.diff(holds, prepend=False, append=False)).reshape(-1, 2)
-    return np.column_stack((times[edges[:, 0]], times[edges[:, 1] - 1]))
+    stretches: Ints = times[runs(holds) - np.arange(2)]
+    return stretches
 
 
-def _lead(permit: Permit, measured: Measured, breach: Breach, alerts: Ints) -> int | None:
+def _lead(permit: Permit, measured: Measured, breach: MeasuredBreach, alerts: Ints) -> int | None:
     """How long before the breach was known an alert had begun that was still up for it.
 
     An alert earns nothing for the time in which it was about an earlier reading, sample or window.
     """
-    since = ((breach.start + breach.end) // 2 if permit.is_sparse else breach.start) - permit.horizon
-    until = min(breach.end + permit.on_steps * permit.site.step, breach.known - 1)
+    since = ((breach.start + breach.end) // 2 if measured.is_sparse else breach.start) - permit.horizon
+    until = min(breach.end + max(permit.forecast_delay, permit.site.step), breach.known - 1)
     first = np.searchsorted(alerts[:, 1], since)
     if first == len(alerts) or alerts[first, 0] > until:
         return None
@@ -109,7 +125,7 @@ def _share_needless(permit: Permit, measured: Measured, alerts: Ints) -> float |
 
 def _outcomes(kind: str, permit: Permit, measured: Measured, alerts: Ints) -> dict[str, int]:
     """An alert is false if something was measured while it was up, and all of it was inside the limit."""
-    first = np.searchsorted(measured.end, alerts[:, 0] - permit.on_steps * permit.site.step)
+    first = np.searchsorted(measured.end, alerts[:, 0] - max(permit.forecast_delay, permit.site.step))
     last = np.searchsorted(measured.start, alerts[:, 1] + permit.horizon, "right")
     passed = np.append(0, measured.passed.cumsum())
     checked, borne_out = last > first, passed[last] > passed[first]
@@ -151,7 +167,7 @@ def _bounds(permit: Permit) -> dict[str, float]:
     }
 
 
-def _table(permit: Permit, breaches: list[Breach], leads: list[int | None] | None) -> Table:
+def _table(permit: Permit, breaches: list[MeasuredBreach], leads: list[int | None] | None) -> Table:
     columns = [f"From ({permit.site.timezone})", "Until", f"Measured {permit.unit}".strip()]
     rows: list[list[str | float | None]] = []
     for breach in breaches[-_LISTED:]:

@@ -1,16 +1,21 @@
-"""What was measured against a limit, with hindsight: every correction is in, and every window is closed."""
+"""What was measured against each limit, with hindsight: every correction is in, and every window is closed."""
+
+from pathlib import Path
 
 import numpy as np
+import polars as pl
 from msgspec import Struct
 
 from outfall.engine.blocks import Bools, Floats, Ints, Signals
-from outfall.engine.grid import step_of
-from outfall.engine.limits.courses import Window
-from outfall.engine.limits.means import Flows, Sums
+from outfall.engine.limits import limit_stages
 from outfall.engine.limits.permit import Permit
-from outfall.engine.limits.samples import Record, Samples
-from outfall.engine.limits.tracks import Probe
-from outfall.times import HOUR
+from outfall.engine.plant import BLOCK_ROWS, Plant
+from outfall.engine.stage import Judged, Outputs
+from outfall.protocol.messages import PermitFigure
+from outfall.site import Site
+from outfall.times import HOUR, parse_time
+from outfall_training.scans import as_block
+from outfall_training.tables import write_csv
 
 
 class Measured(Struct, frozen=True):
@@ -20,76 +25,98 @@ class Measured(Struct, frozen=True):
     end: Ints
     known: Ints
     value: Floats
-    passed: Bools
+    excess: Floats
+    is_sparse: bool  # measured now and then, not all the time
+
+    @property
+    def passed(self) -> Bools:
+        return self.excess > 0
 
 
-class Breach(Struct, frozen=True):
+class MeasuredBreach(Struct, frozen=True):
     start: int
     end: int
     known: int
     value: float
 
 
-def measure(permit: Permit, signals: Signals, flows: Flows | None, since: int) -> Measured:
-    source = _samples if permit.site.tags[permit.tag].is_lab else _readings
-    table = source(permit, signals, flows)
-    table = table[(table[:, 1] >= since) & ~np.isnan(table[:, 3])]
-    start, end, known = table[:, :3].T.astype(np.int64)
-    return Measured(start, end, known, table[:, 3], table[:, 4] > 0)
+class Compliance:
+    """Collects what a plant's limits find."""
+
+    def __init__(self, site: Site) -> None:
+        self._judged: dict[str, list[Judged]] = {name: [] for name in site.limits}
+        self._windows: dict[str, dict[int, PermitFigure]] = {name: {} for name in site.limits}  # by their ends
+        self._known: dict[tuple[str, int], int] = {}  # when each lab result first came
+
+    @classmethod
+    def of_steps(cls, site: Site, signals: Signals) -> "Compliance":
+        compliance, plant = cls(site), Plant(site, kinds=[limit_stages])
+        for block in as_block(site, signals).split(BLOCK_ROWS):
+            for progress in plant.advance(block):
+                compliance.add(progress.scans)
+        compliance.add(plant.finish([], progress))
+        return compliance
+
+    def add(self, outputs: Outputs) -> None:
+        for judged in outputs.judged:
+            self._judged[judged.limit].append(judged)
+        for figure in outputs.permits:
+            self._windows[figure.limit][parse_time(figure.end)] = figure
+        for lab in outputs.signals.labs:
+            self._known.setdefault((lab.result.tag, lab.result.sampled), lab.result.known)
+
+    def figures(self, name: str, since: int) -> list[PermitFigure]:
+        return [figure for end, figure in sorted(self._windows[name].items()) if end >= since]
+
+    def measured(self, permit: Permit, since: int) -> Measured:
+        tag = permit.site.tags[permit.tag]
+        delay = tag.lab_delay or 0
+        if permit.window:
+            figures = [figure for figure in self.figures(permit.name, since) if figure.value is not None]
+            start, end = (
+                np.array([parse_time(getattr(one, edge)) for one in figures], np.int64) for edge in ("start", "end")
+            )
+            value, passed = (
+                np.array([one.value for one in figures], float),
+                np.array([one.breached for one in figures], float),
+            )
+            return Measured(np.maximum(start, np.append(0, end[:-1])), end, end + delay, value, passed, True)
+        judged = [Judged("", np.empty(0, np.int64), np.empty(0), np.empty(0)), *self._judged[permit.name]]
+        times, values, excess = (
+            np.concatenate([getattr(one, key) for one in judged])[::-1] for key in ("times", "values", "excess")
+        )
+        _, rows = np.unique(times, return_index=True)  # the last word on each
+        rows = rows[(times[rows] >= since) & ~np.isnan(values[rows])]
+        end = known = times[rows]
+        if tag.is_lab:
+            known = np.array([self._known.get((permit.tag, time), time + delay) for time in end.tolist()], np.int64)
+        start = end - round(tag.composite.hours * HOUR) if tag.composite else end
+        return Measured(start, end, known, values[rows], excess[rows], tag.is_lab)
 
 
-def breaches_in(permit: Permit, measured: Measured) -> list[Breach]:
+def breaches_in(permit: Permit, measured: Measured) -> list[MeasuredBreach]:
     """Each sample or window is a breach of its own. A probe's readings join up, as they do in its alarm."""
     rows = np.flatnonzero(measured.passed)
     apart = np.ones(len(rows), bool)
-    if not permit.is_sparse:
-        apart[1:] = np.diff(measured.end[rows]) > permit.off_steps * permit.site.step
+    if not measured.is_sparse:
+        apart[1:] = (np.diff(measured.end[rows]) > permit.off_delay) & (np.diff(rows) > 1)
     breaches = []
     for group in np.split(rows, np.flatnonzero(apart))[1:]:
-        values, period = measured.value[group], permit.period(int(measured.start[group[0]]))
-        worst = values[np.maximum(values - period.max, period.min - values).argmax()]
         times = measured.start[group[0]], measured.end[group[-1]], measured.known[group[0]]
-        breaches.append(Breach(int(times[0]), int(times[1]), int(times[2]), float(worst)))
+        worst = measured.value[group[measured.excess[group].argmax()]]
+        breaches.append(MeasuredBreach(int(times[0]), int(times[1]), int(times[2]), float(worst)))
     return breaches
 
 
-def _readings(permit: Permit, signals: Signals, flows: Flows | None) -> Floats:
-    """Rows of `Measured`'s fields. A window that the history ends in is left out."""
-    tables = [np.empty((0, 5))]
-    for course in Probe(permit).courses(Sums(), signals, flows):
-        period, times, values = course.period, signals.times[course.rows], course.so_far
-        if not isinstance(course, Window):
-            tables.append(np.column_stack((times, times, times, values, period.is_passed_by(values))))
-        elif course.share[-1] == 1:
-            tables.append(
-                np.array([[period.start, period.end, period.end, values[-1], period.is_passed_by(values[-1])]])
-            )
-    return np.concatenate(tables)
-
-
-def _samples(permit: Permit, signals: Signals, flows: Flows | None) -> Floats:
-    site, samples = permit.site, Samples(permit)
-    composite = site.tags[permit.tag].composite
-    flow_results = [lab.result for lab in signals.labs if lab.result.tag == permit.limit.flow]
-    windows: dict[int, list[int]] = {}
-    for index, lab in enumerate(signals.labs):
-        if lab.result.tag == permit.tag:
-            windows.setdefault(samples.window(lab.result.sampled), []).append(index)
-    rows = []
-    for _, members in sorted(windows.items()):
-        results, record = [signals.labs[index].result for index in members], Record()
-        period, end = samples.period(results[0].sampled), results[0].sampled
-        start = end - round(composite.hours * HOUR) if composite else end
-        if permit.limit.over:
-            start, end = period.start, period.end
-        margin = 48 * HOUR  # wide enough for every sampling day of the window
-        if flows and not flow_results:
-            first, last = (max(step_of(edge, site.step) - signals.first, 0) for edge in (start - margin, end + margin))
-            samples.add_flows(record, signals.first + first, flows.now[first:last])
-        for result in (*(flow for flow in flow_results if start - margin < flow.sampled < end + margin), *results):
-            samples.enter(record, result)
-        level, finding = samples.judge(record, results[0].sampled, closed=True)
-        known = max(result.known for result in results) if permit.limit.over else results[0].known
-        if not permit.limit.over or end <= signals.times[-1]:
-            rows.append((start, end, known, finding.value, level > 0))
-    return np.array(rows, float).reshape(-1, 5)
+def write_permits(path: Path, figures: list[PermitFigure]) -> None:
+    columns: dict[str, pl.Series] = {
+        "limit": pl.Series([one.limit for one in figures], dtype=pl.String),
+        **{
+            edge: pl.Series([parse_time(getattr(one, edge)) for one in figures], dtype=pl.Int64)
+            for edge in ("start", "end")
+        },
+        "value": pl.Series([one.value for one in figures], dtype=pl.Float64),
+        "breached": pl.Series([one.breached for one in figures], dtype=pl.Boolean).cast(pl.Int8),
+        "samples": pl.Series([one.samples for one in figures], dtype=pl.Int64),
+    }
+    write_csv(path, columns, times=["start", "end"])

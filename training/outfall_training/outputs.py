@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from outfall.bundle import Bundle
 from outfall.errors import OutfallError
+from outfall.models.bundle import Bundle
 
 
 def check_folder(folder: Path) -> None:

@@ -13,19 +13,31 @@ from msgspec import Struct
 from threadpoolctl import threadpool_limits
 
 from outfall import __version__
-from outfall.bundle import CHECKS, FORMAT, MANIFEST, PARAMETERS, Bundle, Checks, Manifest, Parameters, check_outputs
 from outfall.encoding import encode_custom, pack
 from outfall.engine.blocks import Block
 from outfall.engine.graphs import Graph
 from outfall.engine.model import Model
 from outfall.errors import OutfallError
 from outfall.files import write_atomically
+from outfall.models.bundle import (
+    CHECKS,
+    FORMAT,
+    MANIFEST,
+    PARAMETERS,
+    Bundle,
+    Checks,
+    Manifest,
+    Parameters,
+    check_outputs,
+)
 from outfall.site import Site
+from outfall.times import DAY, roughly
 from outfall_training.detection.fitting import fit_detector
 from outfall_training.history import History
 from outfall_training.prediction.fitting import fit_prediction
 from outfall_training.report.page import write_report
-from outfall_training.report.parts import Section
+from outfall_training.report.parts import Note, Section
+from outfall_training.scans import as_block
 from outfall_training.training_set import Fitted, TrainingSet, training_set
 
 FitFunction = Callable[[str, TrainingSet], Fitted[Any]]
@@ -66,9 +78,22 @@ def train(site: Site, history: History, progress: Callable[[str], object] = lamb
         specs[name] = fitted.spec
         graphs |= fitted.graphs
         sections.append(fitted.section)
-    bundle = _build_bundle(site, data.block, parameters, graphs)
+    bundle = _build_bundle(site, as_block(site, data.signals), parameters, graphs)
     bundle.verified_model(site)
-    return Trained(bundle, [*sections, history.section()])
+    return Trained(bundle, [*sections, _sensor_section(site, data), history.section()])
+
+
+def _sensor_section(site: Site, data: TrainingSet) -> Section:
+    """Says where the history has made the check for a stuck probe slow."""
+    notes = []
+    for name, profile in data.profiles.items():
+        if profile.rest:
+            rest = f"{name} often rested at {profile.rest[0]:g}, for up to {roughly(profile.rest[1])}"
+            notes.append(Note(f"{rest}, so it may stay there for longer before it counts as stuck."))
+        if (flat := profile.longest_flat or 0) > max(DAY, 10 * profile.interval) and not site.tags[name].on_change:
+            slow = f"{name} stayed at one value for {roughly(flat)}, so it counts as stuck only after three times that"
+            notes.append(Note(f"{slow}. If the probe had failed then, set its stuck_after.", warning=True))
+    return Section("Sensors", [*notes] or [Note("No probe rested or stuck for long in the history.")])
 
 
 def _on_one_thread(fit: FitFunction, name: str, data: TrainingSet) -> Fitted[Any]:

@@ -58,21 +58,18 @@ def add_lab_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("tag", metavar="TAG|FILE", help="a lab tag, or the lab's spreadsheet (on a workstation)")
     parser.add_argument("value", nargs="?", metavar="VALUE", help="such as 42.5 or '<25'")
     parser.add_argument("--sampled", metavar="TIME", help="the same time again corrects the result")
+    parser.add_argument("--was", type=float, metavar="VALUE", help="which to correct, of two samples with that time")
 
 
 def run_lab(arguments: Namespace) -> None:
     site = load_site(arguments.site)
     if arguments.value is not None or arguments.tag in site.tags:
         sampled = None if arguments.sampled is None else site_time(arguments.sampled, site, "--sampled")
-        _ask(arguments, typed_result(site, arguments.tag, arguments.value, sampled))
+        _ask(arguments, typed_result(site, arguments.tag, arguments.value, sampled, arguments.was))
         return
     path = Path(arguments.tag)
     history = import_workstation("terminal", "Reading a file of results").load_history(site, [path], needs=())
-    requests = sheet_results(
-        (tag, time, value)
-        for tag in filter(site.is_lab, site.tags)
-        for time, value in zip(history.readings[tag].times.tolist(), history.readings[tag].values.tolist(), strict=True)
-    )
+    requests = sheet_results(history.lab_results(site))
     if not requests:
         raise OutfallError(f"{path} holds no result for a tag with a lab_delay; check the tags' `column`")
     _ask(arguments, *requests)
@@ -85,7 +82,7 @@ def add_install_arguments(parser: ArgumentParser) -> None:
 
 def run_install(arguments: Namespace) -> None:
     """It needs no key: the file is signed, and the service checks it as it does any update."""
-    from outfall.updates.sending import Update, file_name, send  # late, as it loads numpy
+    from outfall.client.updates import Update, file_name, send  # late, as it loads numpy
 
     site = load_site(arguments.site)
     update = Update.load(arguments.file / file_name(site) if arguments.file.is_dir() else arguments.file)

@@ -1,14 +1,15 @@
 """`outfall run`."""
 
 import logging
+import os
 import signal
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from outfall.cli.arguments import add_site
-from outfall.device import footprint
 from outfall.errors import OutfallError
 from outfall.site import Site, load_site
+from outfall.times import Clock
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -23,9 +24,8 @@ def run(arguments: Namespace) -> None:
     logging.basicConfig(level=logging.INFO, format="%(levelname)s %(message)s")
     if not arguments.replay:
         _check_topics(site, arguments.site)
-    footprint.trim(tls=site.broker.uses_tls)
-    from outfall.device.clock import Clock
-    from outfall.device.service import Service
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # read when numpy loads; its other threads would only spin
+    from outfall.service.loop import Service
 
     stop: list[int] = []
     for signal_number in signal.SIGTERM, signal.SIGINT:

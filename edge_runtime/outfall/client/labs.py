@@ -5,27 +5,41 @@ from math import isfinite, nan
 
 from outfall.errors import OutfallError, suggest
 from outfall.protocol.requests import MOST_RESULTS_AT_ONCE, EnteredResult, EnterResults
+from outfall.readings import LabResult
 from outfall.site import Site
 from outfall.times import format_time
-from outfall.values import parse_value
+from outfall.values import parse_number, parse_value
+
+_ROOM_FOR_SIBLINGS = 100
 
 
-def typed_result(site: Site, tag: str, text: str | None, sampled: int | None) -> EnterResults:
+def typed_result(site: Site, tag: str, text: str | None, sampled: int | None, was: float | None = None) -> EnterResults:
     if not site.is_lab(tag):
         raise OutfallError(f"{tag!r} is no tag with a lab_delay; {suggest(tag, filter(site.is_lab, site.tags))}")
     if text is None or sampled is None:
         raise OutfallError(f"give the value and when it was sampled: {tag} 42.5 --sampled 2026-03-02T08:30")
+    settings = site.tags[tag]
     try:
-        value = parse_value(text, site.tags[tag].below_limit, site.tags[tag].unit)
+        value, censored = parse_value(text, settings.below_limit, settings.unit), parse_number(text).censored
     except ValueError:
-        value = nan
-    if not isfinite(value) or value in site.tags[tag].missing:
+        value, censored = nan, 0
+    if not isfinite(value) or value in settings.missing:
         raise OutfallError(f"{text!r} is not a result; write it like 42.5 or '<25'")
-    return EnterResults([EnteredResult(tag, value, format_time(sampled))])
+    return EnterResults([_entered(tag, sampled, value, censored, was)])
 
 
-def sheet_results(rows: Iterable[tuple[str, int, float]]) -> list[EnterResults]:
-    """Each row is a tag, when it was sampled, and its value."""
-    results = [EnteredResult(tag, value, format_time(time)) for tag, time, value in rows if isfinite(value)]
-    starts = range(0, len(results), MOST_RESULTS_AT_ONCE)
-    return [EnterResults(results[start : start + MOST_RESULTS_AT_ONCE], from_file=True) for start in starts]
+def sheet_results(results: Iterable[LabResult]) -> list[EnterResults]:
+    """Samples that share a stamp go in one request, under that stamp: the device tells them apart itself."""
+    requests: list[EnterResults] = []
+    before, stamp = ("", 0), 0
+    for result in sorted(results, key=lambda one: (one.tag, one.sampled)):
+        is_sibling = before == (result.tag, result.sampled - 1)
+        before, stamp = (result.tag, result.sampled), stamp if is_sibling else result.sampled
+        if not requests or len(requests[-1].results) >= MOST_RESULTS_AT_ONCE - _ROOM_FOR_SIBLINGS * (not is_sibling):
+            requests.append(EnterResults([], from_file=True))
+        requests[-1].results.append(_entered(result.tag, stamp, result.value, result.censored, None))
+    return requests
+
+
+def _entered(tag: str, sampled: int, value: float, censored: int, was: float | None) -> EnteredResult:
+    return EnteredResult(tag, value, format_time(sampled), 1 if censored > 0 else -1 if censored else 0, was)

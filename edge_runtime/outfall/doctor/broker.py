@@ -9,13 +9,13 @@ from contextlib import suppress
 import msgspec
 
 from outfall.client.session import Session, find_protocol
-from outfall.device.link import Link, service_subscriptions
 from outfall.doctor import CheckResult, Verdict
 from outfall.doctor.tags import TagListener
 from outfall.errors import OutfallError
 from outfall.protocol.messages import Alert, Message
 from outfall.protocol.requests import PING, Reply, Request
 from outfall.protocol.topics import Topics
+from outfall.service.link import Link, service_subscriptions
 from outfall.site import Site
 from outfall.times import SECOND, Duration, format_time
 

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from outfall.device.clock import Clock
 from outfall.doctor import CheckResult
 from outfall.doctor.broker import check_broker
 from outfall.doctor.machine import check_clock, check_cpu, check_disk
 from outfall.doctor.tags import TagListener, TagReport
 from outfall.errors import OutfallError
 from outfall.site import Site
+from outfall.times import Clock
 
 
 def examine(site: Site, model: Path | None = None, state: Path | None = None, listen: int = 0) -> Iterator[CheckResult]:

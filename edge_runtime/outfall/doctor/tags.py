@@ -9,7 +9,7 @@ from msgspec import Struct, field
 
 from outfall.doctor import CheckResult, Verdict
 from outfall.engine.grid import FAR_FUTURE
-from outfall.engine.profile import TagProfile
+from outfall.engine.model import TagProfile
 from outfall.errors import suggest
 from outfall.payloads import Router
 from outfall.payloads.discovery import Survey
@@ -131,11 +131,11 @@ class TagReport:
             yield verdict, f"far from the {profile.low:.4g} to {profile.high:.4g} seen in training; {hint}"
 
     def _about_times(self, name: str, tag: Tag, received: Received) -> Iterator[Remark]:
-        age, stale_after = received.age or 0, self._site.stale_after(name)
+        age, stale_after = received.age or 0, tag.stale_after or self._site.oldest_current
         hint = "check the gateway's clock, and timezone"
         if age < -FAR_FUTURE:
             yield "warn", f"stamped {roughly(-age)} ahead, so the time of arrival is used; {hint}"
-        elif stale_after is not None and age > stale_after:
+        elif age > stale_after and not (tag.is_lab or tag.on_change):
             cause = "only a retained message came" if received.retained_only else hint
             yield "FAIL", f"stamped {roughly(age)} ago, which is stale; {cause}"
         elif received.retained_only and not (tag.is_lab or tag.on_change):

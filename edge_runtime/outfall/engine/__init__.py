@@ -1,5 +1,1 @@
-"""Readings in, outputs out, with no clock, file or socket. Training, backtest and the service all run this.
-
-A stage takes N steps at once, and keeps all that it carries between calls in its `state`. Any split of the steps into
-blocks gives the same outputs, and so does saving and restoring the states between two blocks.
-"""
+"""From readings to predictions, scores and alerts, with no clock, file or socket. Start at plant.py."""

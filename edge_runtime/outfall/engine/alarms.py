@@ -1,18 +1,25 @@
-"""The life cycle of an alarm, after ISA-18.2."""
+"""The life cycle of an alarm, after ISA-18.2.
 
-from collections.abc import Callable, Iterable
-from functools import partial
+Several stages may speak to one alarm, as a limit's prediction and its probe do. Each holds a level of its own, and the
+alarm has the highest, so none can end what another has raised. A stage that is not running says nothing, and its level
+stays. So each stage's conditions are first followed alone, and the changes are then applied in the order of time.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+from math import isclose, isnan
 from typing import Any, Literal
 
-from msgspec import Struct
+import numpy as np
+from msgspec import UNSET, Struct
+from msgspec.structs import replace
 
-from outfall.engine.blocks import Condition, Ints, Level
+from outfall.engine.blocks import Condition, Gauge, Ints, Level
 from outfall.engine.delays import changes
 from outfall.protocol.messages import Alert, AlertState, Kind, Severity
-from outfall.times import format_time
+from outfall.site import Site
+from outfall.times import SECOND, format_time, parse_time
 
 Event = Literal["raise", "clear", "ack", "shelve", "unshelve", "suppress", "unsuppress", "remove"]
-Describe = Callable[[], tuple[str, dict[str, Any]]]
 
 # From a state, by an event, to a state. "resume" is `unacknowledged` if the condition holds, and `normal` if not.
 # An event that is not listed leaves the state as it is.
@@ -22,11 +29,36 @@ LIFE_CYCLE: dict[AlertState, dict[Event, AlertState | Literal["resume"]]] = {
     "unacknowledged": {"ack": "acknowledged", "clear": "returned", "suppress": "suppressed", **_SET_ASIDE},
     "acknowledged": {"raise": "unacknowledged", "clear": "normal", "suppress": "suppressed", **_SET_ASIDE},
     "returned": {"raise": "unacknowledged", "ack": "normal", **_SET_ASIDE},
-    "suppressed": {"unsuppress": "resume", "clear": "normal", **_SET_ASIDE},
+    "suppressed": {"raise": "unacknowledged", "unsuppress": "resume", "clear": "normal", **_SET_ASIDE},
     "shelved": {"unshelve": "resume", **_SET_ASIDE},
     "out_of_service": {"unshelve": "resume"},
 }
+SERVICE = "service"  # stands for a stage's name, in the alarms that the service raises about itself
+
 _SEVERITIES: dict[int, Severity] = {Level.INFO: "info", Level.WARNING: "warning", Level.ALARM: "alarm"}
+_REFRESH_EVERY = 30 * SECOND  # at most; each refresh is a write to the disk
+_LARGE_CHANGE = 0.1  # of the excess: far past its limit, a value must move further to be worth telling
+_NOISE, _WORTH_A_SENTENCE = 1e-3, 0.2  # of the excess
+_MOST_EARLIER = 12
+
+
+class Observation(Struct, frozen=True, array_like=True):
+    time: int
+    value: float
+    excess: float
+
+
+class Claim(Struct):
+    """The level that one stage holds an alarm at, and why."""
+
+    level: int = 0
+    message: str = ""
+    evidence: dict[str, Any] = {}
+    window: int | None = None
+    unit: str = ""
+    told: Observation | None = None  # what the message is about
+    worst: Observation | None = None
+    is_worse: bool = False  # than has been told
 
 
 class Alarm(Struct):
@@ -41,61 +73,102 @@ class Alarm(Struct):
     message: str = "Nothing is wrong"
     evidence: dict[str, Any] = {}
     shelved_until: int | None = None
-    from_engine: bool = True  # if so, it clears when the engine no longer reports its condition
+    claims: dict[str, Claim] = {}  # by stage
+    lead: str = ""  # the stage whose message it carries
+    window: int | None = None
+    earlier: list[dict[str, str]] = []  # other windows' breaches that nobody has acknowledged
 
     @property
     def key(self) -> str:
         return f"{self.kind}/{self.name}"
 
+    def infer_claim(self) -> None:
+        """For an alarm that is known only as it was published."""
+        of_sensor = "spikes" if self.evidence.get("fault") == "spiking" else "sensors"
+        self.lead = {
+            "event": f"detectors.{self.name}",
+            "model": f"predictions.{self.name.rpartition('.')[0]}",
+            "limit": f"limits.{self.name}.{self.evidence.get('source', 'prediction')}",
+            "sensor": "labs" if self.name.endswith((".overdue", ".query")) else of_sensor,
+            "system": "sensors" if self.name == "inputs" else SERVICE,
+        }[self.kind]
+        self.claims = {self.lead: Claim(self.level, self.message, self.evidence)} if self.level else {}
+
+
+class Findings(Struct, frozen=True):
+    """What one stage made of some rows."""
+
+    stage: str
+    times: Ints
+    conditions: list[Condition]
+    held_until: int = 0  # up to then, it may raise an alarm but not lower one
+
+
+class _Change(Struct, frozen=True):
+    time: int
+    what: Literal["rise", "news", "fall", "refresh", "worse", "suppress", "unsuppress"]
+    claim: Claim
+    is_secondary: bool = False
+
 
 class Alarms:
-    """Changes collect until the caller takes them."""
+    """Alerts collect until the caller takes them."""
 
-    def __init__(self, alarms: Iterable[Alarm] = (), sequence: int = 0) -> None:
+    def __init__(self, site: Site, alarms: Iterable[Alarm] = (), sequence: int = 0) -> None:
+        self.site, self.sequence = site, sequence
         self.by_key = {alarm.key: alarm for alarm in alarms}
-        self.sequence = sequence
         self._alerts: list[Alert] = []
 
     def take_alerts(self) -> list[Alert]:
         alerts, self._alerts = self._alerts, []
         return alerts
 
-    def advance(self, times: Ints, conditions: list[Condition]) -> None:
-        """Changes are made in order of time and then of key, so that any split into blocks gives the same alerts."""
-        reported = {f"{condition.kind}/{condition.name}": condition for condition in conditions}
-        ended = [key for key, alarm in self.by_key.items() if alarm.level and alarm.from_engine and key not in reported]
-        rows = [(0, key) for key in ended]
-        for key, condition in reported.items():
-            rows += [(row, key) for row in _rows_that_matter(condition)]
-        for row, key in sorted(rows):
-            if key in reported:
-                self._follow(key, reported[key], row, int(times[row]))
-            else:
-                self._lower(self.by_key[key], Level.CLEAR, int(times[row]))
+    def get(self, kind: Kind, name: str) -> Alarm:
+        return self.by_key.get(f"{kind}/{name}") or self.by_key.setdefault(f"{kind}/{name}", Alarm(kind, name))
 
-    def anticipate(self, condition: Condition, time: int) -> None:
-        """Act on the first row of a step that has not closed: it can raise an alarm, but not lower one."""
-        alarm, rise = self.get(condition.kind, condition.name), int(condition.rise[0])
-        if _is_raised_by(alarm, condition, rise, 0):
-            self._raise(alarm, max(rise, alarm.level), partial(condition.describe, 0), time)
+    def advance(self, findings: list[Findings]) -> None:
+        """Changes are made in order of time and then of key, so that any split into blocks gives the same alerts."""
+        claims: dict[tuple[Kind, str, str], Claim] = {}
+        latest: dict[tuple[Kind, str, str], int] = {}  # a late reading's change stays behind the one before it
+        pending: list[tuple[int, Kind, str, str, int, _Change]] = []
+        for found in findings:
+            for condition in (*found.conditions, *self._unmentioned(found, claims)):
+                whose = condition.kind, condition.name, found.stage
+                if whose not in claims:
+                    alarm = self.by_key.get(f"{condition.kind}/{condition.name}")
+                    claims[whose] = (
+                        replace(alarm.claims[found.stage]) if alarm and found.stage in alarm.claims else Claim()
+                    )
+                for change in _follow(claims[whose], condition, found):
+                    latest[whose] = max(latest.get(whose, change.time), change.time)
+                    pending.append((latest[whose], *whose, len(pending), change))
+        for _, kind, name, stage, _, change in sorted(pending):
+            self._apply(self.get(kind, name), stage, change)
+
+    def keep_only(self, stages: Collection[str], time: int) -> None:
+        """Ends what was raised by stages that the site file no longer has."""
+        for alarm in self.by_key.values():
+            for stage in alarm.claims.keys() - {SERVICE, *stages}:
+                self._apply(alarm, stage, _Change(time, "fall", replace(alarm.claims[stage], level=0)))
 
     def report(self, name: str, level: Level, message: str, time: int, **evidence: object) -> None:
-        """Raise a `system` alarm that the engine knows nothing of. A new message needs acknowledging again."""
+        """Raise a `system` alarm that no stage knows of. A new message needs acknowledging again."""
         alarm = self.get("system", name)
-        alarm.from_engine = False
         if alarm.level != level or alarm.message != message:
-            self._raise(alarm, level, lambda: (message, evidence), time)
+            self._apply(alarm, SERVICE, _Change(time, "news", Claim(int(level), message, evidence)))
 
     def withdraw(self, name: str, time: int) -> None:
-        if (alarm := self.by_key.get(f"system/{name}")) and alarm.level:
-            self._lower(alarm, Level.CLEAR, time)
+        if (alarm := self.by_key.get(f"system/{name}")) and SERVICE in alarm.claims:
+            self._apply(alarm, SERVICE, _Change(time, "fall", replace(alarm.claims[SERVICE], level=0)))
 
     def operate(self, alarm: Alarm, event: Event, time: int, by: str | None, until: int | None = None) -> bool:
         """An operator's action. False if it does not apply in the alarm's state."""
         if event not in LIFE_CYCLE[alarm.state]:
             return False
         alarm.shelved_until = until
-        self._change(alarm, event, time, by)
+        if event == "ack":
+            alarm.earlier = []
+        self._publish(alarm, event, time, by)
         return True
 
     def expire_shelves(self, time: int) -> None:
@@ -103,50 +176,99 @@ class Alarms:
             if alarm.shelved_until is not None and alarm.shelved_until <= time:
                 self.operate(alarm, "unshelve", time, None)
 
-    def close_unknown(self, kind: Kind, name: str, alert_id: str, time: int) -> None:
+    def close_unknown(self, retained: Alert, time: int) -> None:
         """End an alert that the broker still retains, if its alarm's state has been lost."""
-        if (alarm := self.get(kind, name)).id:
+        if not (alarm := self.get(retained.kind, retained.name)).id:
+            alarm.id, alarm.raised, alarm.message = retained.id, time, "Closed: the device no longer knows this alert"
+            self._publish(alarm, "clear", time)
+
+    def adopt(self, retained: Alert, time: int) -> None:
+        """Take over an alert that the broker retains, if it is newer than what was stored."""
+        alarm, self.sequence = self.get(retained.kind, retained.name), max(self.sequence, retained.sequence)
+        level = Level[retained.severity.upper()] * retained.active
+        alarm.id, alarm.state, alarm.raised = retained.id, retained.state, parse_time(retained.raised)
+        alarm.severity, alarm.message, alarm.evidence = retained.severity, retained.message, retained.evidence
+        alarm.shelved_until = parse_time(retained.shelved_until) if retained.shelved_until else None
+        alarm.level, alarm.window = int(level), None
+        alarm.infer_claim()
+        self._publish(alarm, None, time, retained.by, is_refresh=True)
+
+    def _unmentioned(self, found: Findings, claims: dict[tuple[Kind, str, str], Claim]) -> list[Condition]:
+        """A condition that is clear in every row, for each alarm that the stage holds and has left out."""
+        held = {(alarm.kind, alarm.name) for alarm in self.by_key.values() if found.stage in alarm.claims}
+        held.update(whose[:2] for whose, claim in claims.items() if whose[2] == found.stage and claim.level)
+        if held:
+            held -= {(condition.kind, condition.name) for condition in found.conditions}
+        clear = np.zeros(len(found.times) if held else 0, int)
+        return [Condition(kind, name, clear, clear, lambda _: ("", {})) for kind, name in sorted(held)]
+
+    def _apply(self, alarm: Alarm, stage: str, change: _Change) -> None:
+        claim, time = change.claim, change.time
+        if change.what in ("suppress", "unsuppress"):
+            self.operate(alarm, "suppress" if change.what == "suppress" else "unsuppress", time, None)
             return
-        alarm.id, alarm.raised, alarm.message = alert_id, time, "Closed: the device no longer knows this alert"
-        self._change(alarm, "clear", time)
+        alarm.claims[stage] = claim
+        if not claim.level:
+            del alarm.claims[stage]
+        if change.what in ("rise", "news"):
+            is_other_window = None not in (claim.window, alarm.window) and claim.window != alarm.window
+            is_known = change.is_secondary and claim.level == alarm.level and stage != alarm.lead
+            if is_other_window or (claim.level >= alarm.level and not is_known):
+                self._raise(alarm, stage, time, anew=is_other_window)
+            elif stage == alarm.lead:
+                self._raise(alarm, stage, time, anew=False)
+        elif stage == alarm.lead and alarm.level and change.what != "worse":
+            self._follow_lead(alarm, claim, time)
 
-    def get(self, kind: Kind, name: str) -> Alarm:
-        return self.by_key.setdefault(f"{kind}/{name}", Alarm(kind, name))
-
-    def _follow(self, key: str, condition: Condition, row: int, time: int) -> None:
-        suppressed = condition.suppressed is not None and condition.suppressed[row]
-        rise = 0 if suppressed else int(condition.rise[row])
-        if not rise and not (key in self.by_key and self.by_key[key].level):
-            return
-        alarm = self.get(condition.kind, condition.name)
-        keep = max(rise, int(condition.keep[row]))
-        if _is_raised_by(alarm, condition, rise, row):
-            if alarm.state == "suppressed":
-                alarm.state = "unacknowledged"
-            self._raise(alarm, max(rise, min(alarm.level, keep)), partial(condition.describe, row), time)
-        elif keep < alarm.level:
-            self._lower(alarm, keep, time, partial(condition.describe, row) if keep and keep == rise else None)
-        if suppressed:
-            self.operate(alarm, "suppress", time, None, alarm.shelved_until)
-        elif rise:  # not before: after maintenance, a probe gets its off-delay to show that it is mended
-            self.operate(alarm, "unsuppress", time, None)
-
-    def _raise(self, alarm: Alarm, level: int, describe: Describe, time: int) -> None:
+    def _raise(self, alarm: Alarm, stage: str, time: int, *, anew: bool) -> None:
+        if anew and alarm.level:
+            self._end(alarm, time)
         if not alarm.level:
+            if anew and alarm.state == "returned":
+                unseen = {"id": alarm.id, "raised": format_time(alarm.raised), "message": alarm.message}
+                alarm.earlier = [*alarm.earlier, unseen][-_MOST_EARLIER:]
             alarm.id, alarm.raised = self._new_id(time), time
-        alarm.level, alarm.severity = int(level), _SEVERITIES[level]
-        alarm.message, alarm.evidence = describe()
-        self._change(alarm, "raise", time)
+        alarm.lead, alarm.window = stage, alarm.claims[stage].window
+        self._show(alarm, alarm.claims[stage])
+        self._publish(alarm, "raise", time)
 
-    def _lower(self, alarm: Alarm, level: int, time: int, describe: Describe | None = None) -> None:
-        alarm.level, alarm.severity = int(level), _SEVERITIES.get(level, alarm.severity)
-        if describe:
-            alarm.message, alarm.evidence = describe()
-        if not level:
-            alarm.message, alarm.ended = f"Ended: {alarm.message}", time
-        self._change(alarm, None if level else "clear", time)
+    def _follow_lead(self, alarm: Alarm, claim: Claim, time: int) -> None:
+        """The stage whose message the alarm carries has something new to say, or has come down."""
+        window = alarm.window
+        same = [stage for stage, one in alarm.claims.items() if one.window in (window, None) or window is None]
+        if same:
+            level = alarm.level
+            alarm.lead = max(same, key=lambda stage: (alarm.claims[stage].level, stage == alarm.lead))
+            self._show(alarm, alarm.claims[alarm.lead])
+            self._publish(alarm, None, time, is_refresh=alarm.level == level)
+            return
+        self._show(alarm, replace(claim, level=alarm.level))
+        self._end(alarm, time)
+        if later := [stage for stage, one in alarm.claims.items() if (one.window or 0) > (window or 0)]:
+            self._raise(alarm, max(later, key=lambda stage: alarm.claims[stage].level), time, anew=True)
 
-    def _change(self, alarm: Alarm, event: Event | None, time: int, by: str | None = None) -> None:
+    def _end(self, alarm: Alarm, time: int) -> None:
+        alarm.level, alarm.message, alarm.ended = 0, f"Ended: {alarm.message}", time
+        self._publish(alarm, "clear", time)
+
+    def _show(self, alarm: Alarm, claim: Claim) -> None:
+        alarm.level, alarm.severity = claim.level, _SEVERITIES[claim.level]
+        alarm.message, alarm.evidence = claim.message, dict(claim.evidence)
+        if claim.told and claim.worst:
+            worst = float(f"{claim.worst.value:.6g}")
+            alarm.evidence["time"] = format_time(claim.told.time)
+            alarm.evidence["worst"] = {"value": worst, "time": format_time(claim.worst.time)}
+            if claim.worst.excess > claim.told.excess + _WORTH_A_SENTENCE:
+                amount = f"{float(f'{worst:.4g}'):.10g} {claim.unit}".rstrip()
+                alarm.message = (
+                    f"{claim.message.rstrip('.')}. The worst was {amount}, at {self.site.local(claim.worst.time)}."
+                )
+        if alarm.earlier:
+            alarm.evidence["earlier"] = alarm.earlier
+
+    def _publish(
+        self, alarm: Alarm, event: Event | None, time: int, by: str | None = None, *, is_refresh: bool = False
+    ) -> None:
         state = LIFE_CYCLE[alarm.state].get(event, alarm.state) if event else alarm.state
         alarm.state = ("unacknowledged" if alarm.level else "normal") if state == "resume" else state
         if not alarm.id:  # shelved before it was ever raised
@@ -167,6 +289,7 @@ class Alarms:
                 evidence=alarm.evidence,
                 by=by,
                 shelved_until=None if alarm.shelved_until is None else format_time(alarm.shelved_until),
+                refresh=is_refresh or UNSET,
             )
         )
 
@@ -175,11 +298,72 @@ class Alarms:
         return f"{time:x}-{self.sequence + 1}"
 
 
-def _is_raised_by(alarm: Alarm, condition: Condition, rise: int, row: int) -> bool:
-    return rise > alarm.level or bool(rise and condition.news is not None and condition.news[row])
+def _follow(claim: Claim, condition: Condition, found: Findings) -> Iterator[_Change]:
+    """Takes one stage's claim through the rows of its condition, and yields each change of it."""
+    if not (claim.level or condition.rise.any()) or not len(condition.rise):
+        return
+    times = found.times if condition.times is None else condition.times
+    keeps = np.where(times <= found.held_until, Level.ALARM, condition.keep) if found.held_until else condition.keep
+    none = np.zeros(len(times), bool)
+    flags = [none if one is None else one for one in (condition.suppressed, condition.news, condition.refresh)]
+    rows = np.union1d(changes(condition.rise, keeps, flags[0]), np.flatnonzero(flags[1] | flags[2]))
+    if condition.gauge:
+        rows = np.union1d(rows, np.flatnonzero(np.maximum(condition.rise, keeps)))
+    columns = (one[rows].tolist() for one in (times, condition.rise, keeps, *flags))
+    for row, time, rise, keep, is_suppressed, is_news, is_refresh in zip(rows.tolist(), *columns, strict=True):
+        rise *= not is_suppressed
+        if not (rise or claim.level):
+            continue
+        worst = claim.worst
+        what = _change_of(claim, condition, row, time, (rise, max(rise, keep)), is_news, is_refresh)
+        if what or claim.worst is not worst:
+            yield _Change(time, what or "worse", replace(claim), condition.is_secondary)
+        if is_suppressed or (rise and condition.suppressed is not None):
+            # Not before it would rise: after maintenance, a probe gets its off-delay to show that it is mended.
+            yield _Change(time, "suppress" if is_suppressed else "unsuppress", claim)
 
 
-def _rows_that_matter(condition: Condition) -> Iterable[int]:
-    flags = [flag for flag in (condition.suppressed, condition.news) if flag is not None]
-    rows = changes(condition.rise, condition.keep, *flags)
-    return rows if condition.news is None else {*rows, *condition.news.nonzero()[0].tolist()}
+def _change_of(
+    claim: Claim, condition: Condition, row: int, time: int, levels: tuple[int, int], is_news: bool, is_refresh: bool
+) -> Literal["rise", "news", "fall", "refresh"] | None:
+    rise, keep = levels
+    is_same_window = None in (claim.window, condition.window) or claim.window == condition.window
+    if rise and not (claim.level and is_same_window):
+        claim.level, claim.told, claim.worst, is_same_window = 0, None, None, True
+    seen = _observe(claim, condition.gauge, row, time) if condition.gauge and is_same_window else None
+    what: Literal["rise", "news", "fall", "refresh"]
+    if rise > claim.level or (rise and is_news):
+        what, claim.level = "news" if is_news else "rise", max(rise, min(claim.level, keep))
+        claim.window = condition.window
+    elif keep < claim.level:
+        what, claim.level = "fall", keep
+        if not keep or not (keep == rise or seen):
+            return what
+    elif (is_refresh and is_same_window and (rise or seen)) or (seen and _is_worth_telling(claim, seen)):
+        what = "refresh"
+    else:
+        return None
+    claim.message, claim.evidence = condition.describe(row)
+    claim.told, claim.is_worse = seen or claim.told, False
+    return what
+
+
+def _observe(claim: Claim, gauge: Gauge, row: int, time: int) -> Observation | None:
+    seen = Observation(time, float(gauge.value[row]), float(gauge.excess[row]))
+    if isnan(seen.value + seen.excess):
+        return None
+    if claim.worst is None or seen.excess > claim.worst.excess + _NOISE:
+        claim.is_worse |= claim.told is not None and _differ(claim.told.excess, seen.excess)
+        claim.worst, claim.unit = seen, gauge.unit
+    return seen
+
+
+def _is_worth_telling(claim: Claim, seen: Observation) -> bool:
+    told = claim.told
+    if told is None:  # the alarm was taken over as it had been published
+        return not isclose(seen.value, claim.evidence.get("value") or 0, rel_tol=_LARGE_CHANGE)
+    return abs(seen.time - told.time) >= _REFRESH_EVERY and (claim.is_worse or _differ(told.excess, seen.excess))
+
+
+def _differ(told: float, excess: float) -> bool:
+    return abs(excess - told) >= max(1, _LARGE_CHANGE * abs(told))

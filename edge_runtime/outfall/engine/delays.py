@@ -1,18 +1,22 @@
-"""Counting steps across blocks, for on-delays, off-delays and ages."""
+"""Counting rows and time across blocks, for on-delays, off-delays and ages."""
 
 import numpy as np
 
 from outfall.engine.blocks import Bools, Floats, Ints
 
-LONG_AGO = 2**40  # a streak that no delay outlasts
+LONG_AGO = 2**44  # a streak that no delay outlasts, in rows or in milliseconds
 
 
-def streak(flags: Bools, before: Ints | int) -> Ints:
-    """For each row, how many rows in a row `flags` has held. `before` is the last row of the previous answer."""
+def streak(flags: Bools, before: Ints | int, each: Ints | int = 1) -> Ints:
+    """For each row, how long `flags` has held without a break: in rows, or in time if `each` is a row's length.
+
+    `before` is the last row of the previous answer.
+    """
     if len(flags) == 1:
-        return flags * (before + 1)
-    rows = np.arange(1, len(flags) + 1).reshape(-1, *[1] * (flags.ndim - 1))
-    return rows - np.maximum.accumulate(np.where(flags, -before, rows))
+        return flags * (before + each)
+    passed = np.broadcast_to(each, len(flags)).cumsum().reshape(-1, *[1] * (flags.ndim - 1))
+    lengths: Ints = passed - np.maximum.accumulate(np.where(flags, -before, passed))
+    return lengths
 
 
 def hold(values: Floats | Ints, age: Ints, before: Floats | Ints) -> Floats:
@@ -28,3 +32,8 @@ def changes(*series: Floats | Ints | Bools) -> list[int]:
         return [0]
     differs = np.logical_or.reduce([(one[1:] != one[:-1]).reshape(rows - 1, -1).any(axis=1) for one in series])
     return [0, *(np.flatnonzero(differs) + 1).tolist()]
+
+
+def runs(flags: Bools) -> Ints:
+    """The start and the stop of each run, a row each."""
+    return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)

@@ -1,7 +1,7 @@
 """Checks on lab results: those that are overdue, and those too extreme to take on trust."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from outfall.engine.blocks import Condition, Level, Signals
-from outfall.engine.profile import TagProfile
+from outfall.engine.model import Model
+from outfall.engine.stage import Outputs, Pace, Stage
 from outfall.readings import LabResult
 from outfall.site import Site
 from outfall.times import DAY, HOUR, format_time, roughly, to_datetime
@@ -23,15 +24,21 @@ _NEW_NORMAL = 3  # open queries that bear each other out
 _OUTLIVED = 3  # later ordinary results that end a query
 
 
+def lab_stages(site: Site, model: Model) -> Iterator[Stage]:
+    if any(tag.is_lab for tag in site.tags.values()):
+        yield LabChecks(site, model)
+
+
 class Query(Struct, frozen=True):
     sampled: int
     value: float
     usual: tuple[float, float] | None  # None: it is outside the sensor_range
     raised: int
     later: int = 0  # ordinary results that have come since
+    unchecked: str = ""  # a limit that the result cannot be held against, being only a bound
 
 
-class Book(Struct):
+class TagResults(Struct):
     """What is known of one lab tag."""
 
     results: dict[int, float] = {}  # by sampling time
@@ -41,32 +48,37 @@ class Book(Struct):
 
 
 class LabState(Struct):
-    books: dict[str, Book]
-    next_step: int | None = None
+    by_tag: dict[str, TagResults]
+    end: int | None = None  # of the last scan
 
 
 class LabChecks:
-    def __init__(self, site: Site, profiles: Mapping[str, TagProfile]) -> None:
-        self._site, self._profiles = site, profiles
-        self.state = LabState({name: Book() for name, tag in site.tags.items() if tag.is_lab})
-        self._patience = {name: self._patience_for(name) for name in self.state.books}
+    name, memory = "labs", 0
+    pace: Pace = "scan"
 
-    def advance(self, signals: Signals) -> list[Condition]:
-        if signals.first != self.state.next_step:
-            self._start_at(signals.first * self._site.step)
-        self.state.next_step = signals.first + len(signals)
+    def __init__(self, site: Site, model: Model) -> None:
+        self._site, self._profiles = site, model.profiles
+        self.fingerprint: object = [(name, tag.unit_key) for name, tag in site.tags.items() if tag.is_lab]
+        self.state = LabState({name: TagResults() for name, tag in site.tags.items() if tag.is_lab})
+        self._patience = {name: self._patience_for(name) for name in self.state.by_tag}
+
+    def advance(self, outputs: Outputs) -> list[Condition]:
+        signals, block = outputs.signals, outputs.scans.block
+        if block.start != self.state.end or block.breaks:
+            self._start_at(max([block.first, *block.breaks]) * block.scan)
+        self.state.end = end = block.end
         conditions: list[Condition] = []
-        end, arrived = (self.state.next_step - 1) * self._site.step, {lab.result.tag for lab in signals.labs}
-        for name, book in self.state.books.items():
-            if name in arrived or book.queries or end > book.waiting_since + self._patience[name]:
-                conditions += self._check(name, book, signals)
+        arrived = {lab.result.tag for lab in signals.labs}
+        for name, known in self.state.by_tag.items():
+            if name in arrived or known.queries or end > known.waiting_since + self._patience[name]:
+                conditions += self._check(name, known, signals)
         return conditions
 
     def _start_at(self, now: int) -> None:
-        """At the start, and when the clock jumps: a wait that began on a wrong clock proves nothing."""
-        for name, book in self.state.books.items():
+        """At the start, and after a break: a wait that began on a wrong clock proves nothing."""
+        for name, known in self.state.by_tag.items():
             latest = now + (self._site.tags[name].lab_delay or 0)
-            book.waiting_since = latest if book.newest is None else min(book.waiting_since, latest)
+            known.waiting_since = latest if known.newest is None else min(known.waiting_since, latest)
 
     def _interval(self, name: str) -> int:
         profile = self._profiles.get(name)
@@ -77,61 +89,63 @@ class LabChecks:
         interval = self._interval(name) or math.inf
         return 3 * interval if interval <= _ROUND_THE_CLOCK else 1.5 * interval + _LONG_WEEKEND
 
-    def _check(self, name: str, book: Book, signals: Signals) -> Iterator[Condition]:
-        books, entries, news = [replace(book)], np.zeros(len(signals), int), np.zeros(len(signals), bool)
+    def _check(self, name: str, known: TagResults, signals: Signals) -> Iterator[Condition]:
+        states, entries, news = [replace(known)], np.zeros(len(signals), int), np.zeros(len(signals), bool)
         for lab in signals.labs:
             if lab.result.tag == name:
-                news[lab.row] |= self._enter(book, lab.result, int(signals.times[lab.row]))
+                news[lab.row] |= self._enter(known, lab.result, int(signals.times[lab.row]))
                 entries[lab.row] += 1
-                books.append(replace(book))
-        turn = entries.cumsum()  # which of the books holds in each row
+                states.append(replace(known))
+        turn = entries.cumsum()  # which of the states holds in each row
 
         def overdue(row: int) -> tuple[str, dict[str, Any]]:
-            return self._describe_overdue(name, books[turn[row]].newest)
+            return self._describe_overdue(name, states[turn[row]].newest)
 
         def queries(row: int) -> tuple[str, dict[str, Any]]:
-            return self._describe_queries(name, books[turn[row]].queries)
+            return self._describe_queries(name, states[turn[row]].queries)
 
-        late = signals.times > np.array([one.waiting_since for one in books])[turn] + self._patience[name]
+        late = signals.times > np.array([one.waiting_since for one in states])[turn] + self._patience[name]
         if late.any():
             yield Condition("sensor", f"{name}.overdue", late * Level.WARNING, late * Level.WARNING, overdue)
-        levels = np.array([Level.WARNING if one.queries else Level.CLEAR for one in books])[turn]
+        levels = np.array([Level.WARNING if one.queries else Level.CLEAR for one in states])[turn]
         if levels.any():
             yield Condition("sensor", f"{name}.query", levels, levels, queries, news=news)
 
-    def _enter(self, book: Book, result: LabResult, now: int) -> bool:
+    def _enter(self, known: TagResults, result: LabResult, now: int) -> bool:
         """Returns whether the result opens a query. The same value, entered again, confirms it."""
-        if len(book.results) >= _REMEMBERED and result.sampled < min(book.results):
+        if len(known.results) >= _REMEMBERED and result.sampled < min(known.results):
             return False  # too old to tell from a repeat
-        earlier = book.results.pop(result.sampled, None)
-        book.queries = tuple(query for query in book.queries if query.sampled != result.sampled)
-        query = None if earlier == result.value else self._doubt(book, result, now)
+        earlier = known.results.pop(result.sampled, None)
+        known.queries = tuple(query for query in known.queries if query.sampled != result.sampled)
+        query = None if earlier == result.value else self._doubt(known, result, now)
         if query:
-            book.queries = (*book.queries, query)[-_REMEMBERED:]
+            known.queries = (*known.queries, query)[-_REMEMBERED:]
         elif earlier is None:
-            self._outlive(book, now)
-        book.results[result.sampled] = result.value
-        if len(book.results) > _REMEMBERED:
-            del book.results[min(book.results)]
+            self._outlive(known, now)
+        known.results[result.sampled] = result.value
+        if len(known.results) > _REMEMBERED:
+            del known.results[min(known.results)]
         due = min(now, result.sampled + (self._site.tags[result.tag].lab_delay or 0))
-        if book.newest is None or due >= book.waiting_since:
-            book.newest, book.waiting_since = result.sampled, due
+        if known.newest is None or due >= known.waiting_since:
+            known.newest, known.waiting_since = result.sampled, due
         return query is not None
 
-    def _outlive(self, book: Book, now: int) -> None:
+    def _outlive(self, known: TagResults, now: int) -> None:
         """An unanswered query ends in time, but its value never comes to count as usual."""
-        aged = [replace(query, later=query.later + (query.raised < now)) for query in book.queries]
-        book.queries = tuple(query for query in aged if query.later < _OUTLIVED)
+        aged = [replace(query, later=query.later + (query.raised < now)) for query in known.queries]
+        known.queries = tuple(query for query in aged if query.later < _OUTLIVED)
         for query in aged:
             if query.later >= _OUTLIVED:
-                book.results.pop(query.sampled, None)
+                known.results.pop(query.sampled, None)
 
-    def _doubt(self, book: Book, result: LabResult, now: int) -> Query | None:
+    def _doubt(self, known: TagResults, result: LabResult, now: int) -> Query | None:
         lowest, highest = self._site.tags[result.tag].bounds
         if not lowest <= result.value <= highest:
             return Query(result.sampled, result.value, None, now)
-        doubted = {query.sampled for query in book.queries} if len(book.queries) < _NEW_NORMAL else ()
-        trusted = [value for sampled, value in book.results.items() if sampled not in doubted]
+        if result.censored and (limit := self._unchecked_limit(result)):
+            return Query(result.sampled, result.value, None, now, unchecked=limit)
+        doubted = {query.sampled for query in known.queries} if len(known.queries) < _NEW_NORMAL else ()
+        trusted = [value for sampled, value in known.results.items() if sampled not in doubted]
         if profile := self._profiles.get(result.tag):
             trusted += profile.low, profile.high
         elif len(trusted) < _ENOUGH:
@@ -144,10 +158,20 @@ class LabChecks:
             return Query(result.sampled, result.value, (low, high), now)
         return None
 
+    def _unchecked_limit(self, result: LabResult) -> str | None:
+        """One that may or may not be met: `>200` against a maximum of 400, or `<50` against 25."""
+        site, day = self._site, to_datetime(result.sampled, self._site.zone).date()
+        ceiling = math.inf if result.censored > 0 else result.value / (site.tags[result.tag].below_limit or math.nan)
+        plain = ((name, one) for name, one in site.limits.items() if not (one.load or one.removal_from))
+        bounds = ((name, one.bounds(day)[1]) for name, one in plain if site.tags_of(one)[0] == result.tag)
+        return next(
+            (name for name, most in bounds if result.value + (result.censored > 0) * 1e-9 <= most < ceiling), None
+        )
+
     def _describe_overdue(self, name: str, newest: int | None) -> tuple[str, dict[str, Any]]:
-        interval = self._interval(name)
-        last = "none has come yet" if newest is None else f"the newest was sampled on {self._local(newest)}"
-        message = f"Lab results for {name} are overdue: {last}, and they usually come every {roughly(interval)}."
+        interval, title = self._interval(name), self._site.title(name)
+        last = "none has come yet" if newest is None else f"the newest was sampled on {self._site.local(newest)}"
+        message = f"Lab results for {title} are overdue: {last}, and they usually come every {roughly(interval)}."
         sampled = None if newest is None else format_time(newest)
         return message, {"tag": name, "newest_sampled": sampled, "expected_every_s": interval / 1000}
 
@@ -157,13 +181,12 @@ class LabChecks:
         query, tag = queries[-1], self._site.tags[name]
         low, high = query.usual or tag.bounds
         why = f"{'far from the usual' if query.usual else 'outside its sensor_range of'} {low:.4g} to {high:.4g}"
+        if query.unchecked:
+            why = f"only a bound, so the limit {query.unchecked} cannot be checked"
         others = f" {len(queries) - 1} more are in question." if queries[1:] else ""
         message = (
-            f"Check the lab result {name} = {f'{query.value:g} {tag.unit}'.strip()}, sampled on "
-            f"{self._local(query.sampled)}: it is {why}. Correct it, or enter it again to confirm it.{others}"
+            f"Check the lab result {self._site.title(name)} = {f'{query.value:g} {tag.unit}'.strip()}, sampled on "
+            f"{self._site.local(query.sampled)}: it is {why}. Correct it, or enter it again to confirm it.{others}"
         )
         results = [{"sampled": format_time(query.sampled), "value": query.value} for query in queries]
         return message, {"tag": name, "results": results, "expected": [low, high]}
-
-    def _local(self, moment: int) -> str:
-        return f"{to_datetime(moment, self._site.zone):%Y-%m-%d %H:%M}"

@@ -3,7 +3,7 @@
 from typing import Any, Literal, TypeVar, get_args
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 T = TypeVar("T")
 
@@ -35,6 +35,7 @@ class Alert(Message):
     evidence: dict[str, Any]
     by: str | None = None  # the operator behind this change
     shelved_until: str | None = None
+    refresh: bool | UnsetType = UNSET  # true if only the message and evidence are new; otherwise left out
 
     @property
     def key(self) -> str:
@@ -83,6 +84,25 @@ class LabEntry(Message):
     sampled: str
     value: float
     unit: str
+    censored: int = 0  # 1 if the lab gave `>value`; -1 if it was under the detection limit
+
+
+class PermitFigure(Message):
+    """A limit's window, on `permits/<name>`: as it stands, or once it has closed."""
+
+    limit: str
+    start: str
+    end: str
+    final: bool
+    value: float | None  # the statistic; with `allowed`, the number of samples past the bound
+    breached: bool | None  # if it closed now
+    samples: int
+    statistic: str
+    unit: str
+    min: float | None
+    max: float | None
+    remark: str  # what is left of the limit, in words
+    previous: "PermitFigure | None" = None  # the last final figure
 
 
 class TagStatus(Struct):
@@ -120,6 +140,7 @@ class Status(Message):
     outbox: int = 0  # alerts that the broker has not accepted yet
     models: Models | None = None
     version: str | None = None
+    permits: list[PermitFigure] = []
     alarms: list[Alert] | None = None  # all that are not `normal`, by priority and without evidence; null if unknown
     more_alarms: int = 0  # left out of `alarms` for lack of room
     sequence: int = 0  # of the newest change that `alarms` takes in

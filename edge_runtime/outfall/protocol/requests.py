@@ -1,8 +1,8 @@
 """What a device can be asked, on `commands/<action>`. It answers on `replies/<id>`."""
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from outfall.protocol.messages import Message
 from outfall.readings import LabResult
@@ -60,6 +60,8 @@ class EnteredResult(Struct):
     tag: Text
     value: float
     sampled: Text
+    censored: Literal[-1, 0, 1] = 0  # 1 for `>value`; -1 if it was under the detection limit
+    was: float | None = None  # picks the one to correct, of several samples with this time
 
 
 class EnterResults(Request):
@@ -92,3 +94,7 @@ class ReplaySteps(Request):
     steps: Annotated[int, Meta(ge=1, le=10_000)]
     readings: dict[str, list[tuple[int, float | None]]]
     labs: list[LabResult]
+    scan: Annotated[int, Meta(ge=0)] = 0  # a longer one than the site's, for a history that has nothing finer
+    at_least: dict[str, list[int]] = field(
+        default_factory=dict
+    )  # by tag: the times of readings that were given as `>x`

@@ -1,5 +1,6 @@
 """The site file: one TOML file that serves training and the device."""
 
+from outfall.site.limits import Alternative, Limit, Load, Season
 from outfall.site.loading import load_site, site_files
 from outfall.site.schema import Site
 from outfall.site.tables import (
@@ -12,12 +13,9 @@ from outfall.site.tables import (
     Device,
     Format,
     Keys,
-    Limit,
-    Load,
     Maintenance,
     Prediction,
     Scale,
-    Season,
     Tag,
     Trigger,
     Updates,
@@ -26,6 +24,7 @@ from outfall.site.tables import (
 __all__ = [
     "PUBLIC_KEY",
     "SPARKPLUG",
+    "Alternative",
     "Broker",
     "Code",
     "Composite",

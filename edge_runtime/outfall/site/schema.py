@@ -1,7 +1,8 @@
 """The whole site file, and the rules that tie its tables together."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime, time
+from functools import cache
 from typing import Literal
 from zoneinfo import ZoneInfo
 
@@ -9,10 +10,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from outfall.errors import suggest
-from outfall.site.tables import Broker, Detector, Device, Format, Limit, Maintenance, Prediction, Tag, Trigger, Updates
+from outfall.site.limits import Alternative, Limit
+from outfall.site.tables import Broker, Detector, Device, Format, Maintenance, Prediction, Tag, Trigger, Updates
 from outfall.times import DAY, MINUTE, SECOND, Duration, from_datetime, to_datetime
 
 _LONGEST_NAME = 200
+
+
+@cache
+def scan_for(step: int) -> int:
+    """The longest whole part of a step that is no more than a minute."""
+    return next((scan for scan in range(min(step, MINUTE), SECOND, -1) if step % scan == 0), min(step, SECOND))
 
 
 class Site(Struct, frozen=True, omit_defaults=True):
@@ -49,13 +57,49 @@ class Site(Struct, frozen=True, omit_defaults=True):
         return ZoneInfo(self.timezone)
 
     @property
-    def lateness(self) -> int:
+    def scan(self) -> int:
+        """How often sensors and measured limits are checked."""
+        return scan_for(int(self.step))
+
+    @property
+    def step_lateness(self) -> int:
         """How long after its end a step waits for stragglers."""
         return min(self.step // 4, 2 * SECOND) if self.device.lateness is None else self.device.lateness
 
     @property
-    def usual_stale_after(self) -> int:
-        return max(10 * self.step, 15 * MINUTE)
+    def lateness(self) -> int:
+        """The same for a scan, which never waits longer than it lasts."""
+        return min(self.step_lateness, MINUTE)
+
+    @property
+    def oldest_current(self) -> int:
+        """A reading that is older when it arrives is judged and recorded, but is not the tag's value now."""
+        return max(self.step, 15 * MINUTE)
+
+    def local(self, time: int) -> str:
+        """A time as an alert's message gives it."""
+        return f"{to_datetime(time, self.zone):%Y-%m-%d %H:%M}"
+
+    def title(self, tag: str) -> str:
+        return self.tags[tag].description or tag
+
+    def tags_of(self, limit: Limit) -> list[str]:
+        """The tag that a limit is on, and then the others that it reads."""
+        tag = self.predictions[limit.of].target if limit.of in self.predictions else limit.of
+        other = limit.alternative or Alternative(max=0)
+        return list(
+            dict.fromkeys(filter(None, (tag, limit.flow, limit.removal_from, other.of, other.flow, other.removal_from)))
+        )
+
+    def limits_on(self, tags: Collection[str]) -> list[str]:
+        return [name for name, limit in self.limits.items() if any(tag in tags for tag in self.tags_of(limit))]
+
+    def trigger_tags(self) -> set[str]:
+        return {trigger.when for trigger in (*self.maintenance.values(), self.wet_weather) if trigger}
+
+    def paused_by(self, maintenance: Maintenance) -> list[str]:
+        sensors = (name for name, tag in self.tags.items() if not tag.is_lab and name not in self.trigger_tags())
+        return list(maintenance.tags or sensors)
 
     def columns(self, tags: Iterable[str]) -> list[int]:
         """Where tags are in a block, whose columns follow the site file's order."""
@@ -79,8 +123,9 @@ class Site(Struct, frozen=True, omit_defaults=True):
         return Site(
             self.name,
             self.step,
-            {name: replace(tag, **unrouted) for name, tag in self.tags.items()},
+            {name: replace(tag, description="", **unrouted) for name, tag in self.tags.items()},
             self.timezone,
+            device=Device(self.device.lateness),
             predictions=self.predictions,
             detectors=self.detectors,
             maintenance=self.maintenance,
@@ -92,13 +137,6 @@ class Site(Struct, frozen=True, omit_defaults=True):
 
     def steps_in(self, duration: int) -> int:
         return -(-duration // self.step)
-
-    def stale_after(self, tag: str) -> int | None:
-        """None for a tag that silence does not make stale."""
-        settings = self.tags[tag]
-        if settings.is_lab or (settings.on_change and settings.stale_after is None):
-            return None
-        return self.usual_stale_after if settings.stale_after is None else settings.stale_after
 
     def settle(self, chosen: int | None) -> int:
         """A settling time, or its default."""
@@ -143,7 +181,9 @@ class Site(Struct, frozen=True, omit_defaults=True):
         for name, detector in self.detectors.items():
             yield f"detectors.{name}.inputs", detector.inputs
         for name, limit in self.limits.items():
-            yield f"limits.{name}.flow", (limit.flow,)
+            yield from ((f"limits.{name}.{key}", (getattr(limit, key),)) for key in ("flow", "removal_from"))
+            for key in ("of", "flow", "removal_from") if limit.alternative else ():
+                yield f"limits.{name}.or.{key}", (getattr(limit.alternative, key),)
         for name, maintenance in self.maintenance.items():
             yield f"maintenance.{name}.when", (maintenance.when,)
             yield f"maintenance.{name}.tags", maintenance.tags

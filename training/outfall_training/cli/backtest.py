@@ -9,14 +9,16 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from outfall.bundle import Bundle
-from outfall.cli.arguments import add_history, add_output, add_site, site_time
+from outfall.cli.arguments import add_output, add_site, site_time
 from outfall.encoding import encode_custom
 from outfall.engine.blocks import Floats, Ints
+from outfall.errors import OutfallError
+from outfall.models.bundle import Bundle, is_bundle
 from outfall.site import load_site
 from outfall.times import format_time
 from outfall_training.backtest import Backtest, backtest
 from outfall_training.breaches import review_limit
+from outfall_training.compliance import write_permits
 from outfall_training.detection.evaluation import review_detector
 from outfall_training.outputs import check_folder
 from outfall_training.prediction.evaluation import review_prediction
@@ -28,17 +30,26 @@ from outfall_training.terminal import load_history, print_findings
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_site(parser)
-    parser.add_argument("model", type=Path, metavar="MODEL")
-    add_history(parser)
+    parser.add_argument(
+        "files", type=Path, nargs="+", metavar="[MODEL] HISTORY", help="a model, and exports or a record"
+    )
     add_output(parser, "DIR")
     parser.add_argument("--from", dest="since", metavar="TIME", help="earlier rows only warm the models up")
+    parser.add_argument("--until", metavar="TIME", help="later rows are left out")
 
 
 def run(arguments: Namespace) -> None:
-    site, bundle = load_site(arguments.site), Bundle.load(arguments.model)
+    site, (model, *files) = load_site(arguments.site), arguments.files
+    bundle = Bundle.load(model) if is_bundle(model) else None
+    if bundle and not files:
+        raise OutfallError("give the history after the model")
     check_folder(arguments.output)
     since = site_time(arguments.since, site, "--from") if arguments.since else None
-    history = load_history(site, arguments.history, needs=site.modelled_sensors())
+    until = site_time(arguments.until, site, "--until") if arguments.until else None
+    needs = (
+        site.modelled_sensors() if bundle else [tag for limit in site.limits.values() for tag in site.tags_of(limit)]
+    )
+    history = load_history(site, files if bundle else arguments.files, until=until, needs=needs)
     result = backtest(site, bundle, history, since)
     _write_steps(result, arguments.output)
     _write_review(result, arguments.output)
@@ -55,6 +66,10 @@ def _write_steps(result: Backtest, folder: Path) -> None:
     }
     _write_table(folder / "predictions.csv", result, ["value", "low", "high", "degraded"], predictions)
     _write_table(folder / "detections.csv", result, ["score", "active"], detections)
+    since = int(result.signals.times[result.start]) - result.site.step + 1
+    write_permits(
+        folder / "permits.csv", [one for name in result.site.limits for one in result.compliance.figures(name, since)]
+    )
     (folder / "alerts.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(result.alerts))
 
 
@@ -75,16 +90,16 @@ def _write_table(path: Path, result: Backtest, headings: list[str], by_name: Map
 def _write_review(result: Backtest, folder: Path) -> None:
     site, times = result.site, result.signals.times
     reviews = {
-        "predictions": {name: review_prediction(name, result) for name in site.predictions},
+        "predictions": {name: review_prediction(name, result) for name in result.predicted},
         "limits": {name: review_limit(name, result) for name in site.limits},
-        "detectors": {name: review_detector(name, result) for name in site.detectors},
+        "detectors": {name: review_detector(name, result) for name in result.scores},
     }
     overview, account = _overview(result), result.history.section()
     sections = [overview, *(section for group in reviews.values() for section in group.values()), account]
     summary = {
         "schema": 1,
         "site": site.name,
-        "model": result.bundle.id,
+        "model": result.model.id,
         "from": format_time(int(times[result.start])),
         "until": format_time(int(times[-1])),
         "steps": len(times) - result.start,
@@ -93,7 +108,12 @@ def _write_review(result: Backtest, folder: Path) -> None:
         "history": account.figures,
     }
     (folder / "summary.json").write_bytes(msgspec.json.format(msgspec.json.encode(summary, enc_hook=encode_custom)))
-    write_report(folder / "report.html", f"Backtest of {site.name}: model {result.bundle.id}", sections, site.zone)
+    write_report(
+        folder / "report.html",
+        f"Backtest of {site.name}: {f'model {result.model.id}' if result.model.id else 'no model'}",
+        sections,
+        site.zone,
+    )
     for section in sections:
         print_findings(section)
 
@@ -105,8 +125,12 @@ def _overview(result: Backtest) -> Section:
     parts: list[Note | Table] = [Note(f"Alerts raised: {by_kind or 'none'}.", headline=True)]
     if raised:
         parts.append(Table("By name", ["Alert", "Times"], [list(row) for row in raised.most_common()]))
-    manifest, times = result.bundle.manifest, result.signals.times
-    if times[result.start] < manifest.trained_until and times[-1] > manifest.trained_from:
-        end = format_time(manifest.trained_until)
+    if misfits := result.model.misfits:
+        parts.append(Note(f"Only a part of the model was run: {'; '.join(misfits)}.", True))
+    elif result.site.modelled_tags() and not result.model.id:
+        parts.append(Note("No model was given, so only sensors and measured limits were checked.", True))
+    (trained_from, trained_until), times = result.trained, result.signals.times
+    if times[result.start] < trained_until and times[-1] > trained_from:
+        end = format_time(trained_until)
         parts.append(Note(f"The model was trained on data up to {end}, so figures before then flatter it.", True))
     return Section("Overview", [*parts], dict(raised))

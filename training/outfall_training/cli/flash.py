@@ -6,7 +6,7 @@ from pathlib import Path
 from outfall.cli import show
 from outfall.cli.arguments import duration
 from outfall.errors import OutfallError
-from outfall.updates.requests import Progress
+from outfall.protocol.transfer import UpdateProgress
 from outfall_training.cli.orders import add_order_arguments, order_sender
 from outfall_training.fleet.rollout import plan_rollout, roll_out
 from outfall_training.terminal import console
@@ -31,7 +31,7 @@ def run(arguments: Namespace) -> None:
         return
     bundle = targets[0].model.read_bytes()
 
-    def show_progress(progress: Progress) -> None:
+    def show_progress(progress: UpdateProgress) -> None:
         sent = f"Sent {progress.received / len(bundle):.0%}"
         status.update("The device tries the model" if progress.stage == "trying" else sent)
 

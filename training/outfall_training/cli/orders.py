@@ -5,7 +5,7 @@ from pathlib import Path
 
 from outfall.cli import show
 from outfall.cli.arguments import add_output, add_replay, add_site
-from outfall.updates.orders import Action
+from outfall.protocol.orders import Action
 from outfall_training.fleet.signing import OrderSender, read_key, write_key
 from outfall_training.fleet.sites import load_sites
 

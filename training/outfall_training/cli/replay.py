@@ -8,7 +8,7 @@ from outfall.cli.arguments import add_history, add_site, site_time
 from outfall.errors import OutfallError
 from outfall.site import load_site
 from outfall_training.replaying import replay
-from outfall_training.steps import extent, rows_before
+from outfall_training.scans import extent, steps_between
 from outfall_training.tables import counted
 from outfall_training.terminal import console, load_history
 
@@ -26,8 +26,7 @@ def run(arguments: Namespace) -> None:
     site = load_site(arguments.site)
     since = site_time(arguments.since, site, "--from") if arguments.since else None
     history = load_history(site, arguments.history, needs=site.modelled_sensors())
-    first, last = extent(site, history)
-    steps = range(first + rows_before(since, site, first, last), last + 1)
+    steps = steps_between(site, extent(site, history), since)
     with Progress(console=console, transient=True) as bar:
         task = bar.add_task("Replaying")
         replay(site, history, arguments.speed, lambda done, total: bar.update(task, completed=done, total=total), steps)

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from outfall.cli.arguments import Files, add_site, duration
 from outfall.site import Site, load_site
-from outfall_training.fleet.fetching import add_source_arguments, open_record
+from outfall_training.cli.pull import add_source_arguments
+from outfall_training.fleet.pulling import open_pages
 from outfall_training.fleet.retraining import Contest, Retrained, gather
 from outfall_training.fleet.sites import history_of, load_sites, model_of
 from outfall_training.fleet.workers import add_worker_arguments, fan_out
@@ -47,7 +48,7 @@ def run(arguments: Namespace) -> int:
 
 
 def _gather(arguments: Namespace, site: Site, exports: list[Path], state: Path | None) -> Contest:
-    with open_record(site, state, replay=arguments.replay) as pages:
+    with open_pages(site, state, replay=arguments.replay) as pages:
         return gather(site, pages, exports, arguments.hold_out)
 
 

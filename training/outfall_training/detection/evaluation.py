@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from outfall.engine.blocks import Bools, Floats, Signals
+from outfall.engine.delays import runs
 from outfall.engine.detection import DetectorSpec, EventDetector
 from outfall.engine.detection.detector import EventScores
 from outfall.engine.detection.features import Features, quantile
@@ -22,7 +23,6 @@ from outfall_training.detection.false_alarms import (
     count_caught,
     count_false_alarms,
     label_rows,
-    runs,
     weeks_in,
 )
 from outfall_training.history import History
@@ -170,7 +170,7 @@ class DetectorReport(Struct, frozen=True):
 
 
 def review_detector(name: str, run: Backtest) -> Section:
-    model, period = run.bundle.model, training_period(run)
+    model, period = run.model, training_period(run)
     signals = slice_signals(run.signals, run.start, len(run.signals))
     trained_on = learnt_stretch(run.site, name, period) if period else None
     report = DetectorReport(run.site, name, model.detectors[name], model.graphs, run.history, signals, trained_on)

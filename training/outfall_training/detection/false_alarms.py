@@ -9,7 +9,8 @@ from itertools import takewhile
 import numpy as np
 from msgspec import Struct
 
-from outfall.engine.blocks import Bools, Ints, Signals
+from outfall.engine.blocks import Bools, Signals
+from outfall.engine.delays import runs
 from outfall.engine.detection.detector import EventScores
 from outfall.site import Site
 from outfall.times import HOUR, WEEK
@@ -59,11 +60,6 @@ def label_rows(site: Site, name: str, history: History, signals: Signals) -> Lab
                 events.append((rows, episode))
     complete = bool(events) and site.detectors[name].labels is not None
     return Labels(events, in_event, judged_normal & ~in_event, complete)
-
-
-def runs(flags: Bools) -> Ints:
-    """The start and the stop of each run, a row each."""
-    return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
 
 
 def alert_rows(scores: EventScores, hrl: float, release: float) -> Bools:

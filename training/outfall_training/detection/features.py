@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from outfall.engine.blocks import Bools, Floats
 from outfall.engine.detection.features import Features, fit_daily_cycle, quantile, slot_steps
 from outfall.engine.detection.spec import FORECASTS, RESIDUALS, TO_BASELINE, FeatureSpec, QuantileWindow
-from outfall.engine.pipeline import BLOCK_STEPS
+from outfall.engine.plant import BLOCK_ROWS
 from outfall.times import DAY, HOUR, SECOND
 
 # Lags are at least three apart: a spike in the past then spoils at most two residuals in a row.
@@ -56,8 +56,8 @@ def _as_features(residuals: Floats, scales: Floats) -> Floats:
 
 
 def _residuals(spec: FeatureSpec, first: int, values: Floats) -> Floats:
-    state, starts = Features.cold(spec), range(0, len(values), BLOCK_STEPS)
-    parts = [state.residuals(spec, first + a, values[a : a + BLOCK_STEPS]).astype(np.float32) for a in starts]
+    state, starts = Features.cold(spec), range(0, len(values), BLOCK_ROWS)
+    parts = [state.residuals(spec, first + a, values[a : a + BLOCK_ROWS]).astype(np.float32) for a in starts]
     return np.concatenate(parts)
 
 

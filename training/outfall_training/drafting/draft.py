@@ -21,6 +21,7 @@ _STEPS = [Duration(unit * n) for unit, ns in (_ROUND | {HOUR: (1, 2, 3, 4, 6, 8,
 _MOST_STEPS = 2_000_000  # so that training on the draft fits a laptop's memory
 _MOST_PREDICTIONS, _MOST_INPUTS, _MOST_DETECTOR_INPUTS = 4, 24, 6  # a draft that is quick to train, and to read
 _FEWEST_RESULTS, _FEWEST_STEPS = 30, 500  # with fewer, a prediction or a detector is drafted as a comment
+_USUAL_SILENCES = 3.5  # the device waits so many of a tag's usual intervals by itself
 _OUTLET = re.compile(r"eff|(?<![a-z])(out|final|ablauf|sortie|salida)|_s$")
 _WATER_QUALITY = re.compile(
     r"(?<![a-z])((ph|cl|do|ec|orp|toc|tss|nh|no|po|uv)(?![a-z])|turb|tr(ue|u)b|cond|leit|chlor|redox|ammon|nitr|cod|oxy)"
@@ -83,7 +84,7 @@ class Draft(Struct, frozen=True):
             yield _entry("missing", [*Tag().missing, *column.missing], "these look like a logger's codes for no value")
         if column.is_lab:
             yield _entry("lab_delay", column.lab_delay, "it looks like a lab result: how long until it is known?")
-        elif (silence := 2 * column.gap(0.98)) > self.site.usual_stale_after:
+        elif (silence := 2 * column.gap(0.98)) > max(_USUAL_SILENCES * column.gap(0.5), 15 * MINUTE):
             yield _entry(
                 "stale_after", str(Duration(self.site.steps_in(silence) * self.site.step)), "it is often silent"
             )

@@ -33,8 +33,11 @@ class ModelComparison(Struct, frozen=True):
 
 
 def compare(running: Backtest, challenger: Backtest) -> list[ModelComparison]:
-    predictions = [_prediction(name, running, challenger) for name in running.site.predictions]
-    return predictions + [_detector(name, running, challenger) for name in running.site.detectors]
+    predictions = [_prediction(name, running, challenger) for name in running.predicted]
+    unfit = [name for name in challenger.predicted if name not in running.predicted]
+    unfit += [name for name in challenger.scores if name not in running.scores]
+    new = [ModelComparison(name, "the running model does not fit the site file", "better") for name in unfit]
+    return predictions + [_detector(name, running, challenger) for name in running.scores] + new
 
 
 def is_better(findings: list[ModelComparison]) -> bool:

@@ -1,116 +1,152 @@
-"""A device's record as one table that `train` reads."""
+"""Getting a device's record, over MQTT or from a copy of its state folder, and writing it as a table of steps."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import polars as pl
-from msgspec import Struct
 from msgspec.structs import replace
 
-from outfall.engine.blocks import Block, Fault, Ints
-from outfall.engine.grid import step_of
-from outfall.engine.pipeline import Engine
+from outfall.client.session import Session
+from outfall.engine.blocks import Block, Mark
+from outfall.engine.plant import Plant
 from outfall.errors import OutfallError
-from outfall.site import Site
+from outfall.models.roles import ModelStore
+from outfall.protocol.transfer import PAGE_BYTES, PATIENCE_S, Assembly, Fetch, Part, Slice
+from outfall.site import Device, Site
+from outfall.store.alerts import AlertStore, Verdict
+from outfall.store.folder import FolderView
+from outfall.store.journal import Journal
+from outfall.store.labs import LabStore
+from outfall.store.record import RecordPages, ScansPage
 from outfall.times import Duration, format_time
-from outfall.updates.record import Results, Steps, Stretch, Verdict
-from outfall_training.fleet.fetching import Pages, read_page
+from outfall_training.history.record import Record, SiteRecord, read_page
 from outfall_training.history.sources import VERDICT_SUFFIX
 from outfall_training.tables import counted, write_csv
+
+Pages = Callable[[Part, int], bytes]
 
 _TIME = "\0time"  # no tag has this name
 _READINGS = pl.Schema({_TIME: pl.Int64, "tag": pl.String, "value": pl.Float64})
 
 
-class Pulled(Struct, frozen=True):
-    table: pl.DataFrame
-    steps: Ints  # the end of each one in which something was read
-    summary: str
+@contextmanager
+def open_pages(site: Site, state: Path | None, *, replay: bool) -> Iterator[Pages]:
+    if state is None:
+        with Session(site, replay=replay) as session:
+            session.request(Fetch("steps", after=2**61))  # so that a device which is not there shows quickly
+            yield partial(_download, session)
+        return
+    for name in "journal.db", "labs.db", "alerts.db":
+        if not (state / name).is_file():
+            raise OutfallError(f"{state} has no {name}; copy the whole folder that `outfall run --state` names")
+    folder = FolderView(state)
+    journal, labs, alerts = Journal(folder, site), LabStore(folder, site), AlertStore(folder, site, 0)
+    pages = RecordPages(journal, labs, alerts, lambda: ModelStore(folder).read_active())
+    databases = journal.database, labs.database, alerts.database
 
-    def save(self, path: Path) -> None:
-        columns = {"time" if column.name == _TIME else column.name: column for column in self.table}
-        write_csv(path, columns, times=["time"])
+    def page(part: Part, after: int) -> bytes:
+        found = pages.page(part, after)
+        if failure := next((database.failure for database in databases if database.failure), None):
+            raise OutfallError(f"cannot read {state} ({failure}); SQLite needs a copy that it may write to")
+        return found
+
+    try:
+        yield page
+    finally:
+        for database in databases:
+            database.close()
 
 
-def pull(site: Site, pages: Pages) -> Pulled:
+def _download(session: Session, part: Part, after: int) -> bytes:
+    page, checksum = Assembly(PAGE_BYTES), None
+    while True:
+        piece = msgspec.convert(session.request(Fetch(part, after, len(page)), PATIENCE_S).data, Slice)
+        if len(page) and piece.checksum != checksum:  # it has grown meanwhile
+            page = Assembly(PAGE_BYTES)
+            continue
+        page.add(len(page), piece.data)
+        checksum = piece.checksum
+        if len(page) >= piece.total:
+            return bytes(page.data)
+
+
+def pull(site: Site, pages: Pages) -> Record:
+    """Up to where the journal ended when we began. The open scans are asked for before that, so none is missed."""
+    scans = [pages("steps", 0)]
+    results, page = pages("results", 0), read_page(scans[0], ScansPage)
+    end = read_page(pages("steps", 2**61), ScansPage).end
+    while page.stretches and page.position < end:
+        scans.append(pages("steps", page.position))
+        page = read_page(scans[-1], ScansPage)
+    return Record(site.name, scans, results)
+
+
+def save_record(site: Site, record: Record, path: Path) -> list[str]:
+    """Without loss, or as CSV unless the name ends in .record. Returns what it holds, and then what it left out."""
+    found = SiteRecord(site, record)
+    table, steps = _step_table(site, found)
+    samples = len({(result.tag, result.sampled) for result in found.results})
+    counts = ", ".join(
+        [counted(steps, "step"), counted(samples, "lab result"), counted(len(found.verdicts), "verdict")]
+    )
+    if not table.is_empty():
+        counts += f", from {format_time(table[_TIME][0])} to {format_time(table[_TIME][-1])}"
+    if path.suffix.lower() == ".record":
+        record.save(path)
+        return [counts]
+    if table.is_empty():
+        raise OutfallError(
+            ". ".join([f"{site.name} has recorded no readings yet; see `outfall status`", *found.left_out])
+        )
     if "time" in site.tags:
         raise OutfallError("a tag is named `time`, as the record's first column is; rename the tag")
-    steps = _Steps(site)
-    for stretch in _stretches(pages):
-        steps.add(stretch)
-    results = read_page(pages("results", 0), Results)
-    labs = {(lab.sampled, lab.tag): lab.value for lab in results.labs if site.is_lab(lab.tag)}
-    entered = pl.DataFrame([(*key, value) for key, value in labs.items()], _READINGS, orient="row")
-    table = _merged(site, [*steps.tables, _wide(steps.late_readings()), _wide(entered)])
-    if table.is_empty():
-        raise OutfallError(f"{site.name} has recorded no readings yet; see `outfall status`")
-    times = steps.times()
-    counts = counted(len(times), "step"), counted(len(labs), "lab result"), counted(len(results.verdicts), "verdict")
-    summary = f"{', '.join(counts)}, from {format_time(table[_TIME][0])} to {format_time(table[_TIME][-1])}"
-    return Pulled(_with_verdicts(table, results.verdicts), times, summary)
+    table = _with_verdicts(table, found.verdicts)
+    write_csv(path, {"time" if column.name == _TIME else column.name: column for column in table}, times=["time"])
+    return [counts, *found.left_out]
 
 
-def _stretches(pages: Pages) -> Iterator[Stretch]:
-    """Up to where the journal ended when we began."""
-    page = read_page(pages("steps", 0), Steps)
-    end = page.end
-    yield from page.stretches
-    while page.stretches and page.position < end:
-        page = read_page(pages("steps", page.position), Steps)
-        yield from page.stretches
+def _step_table(site: Site, record: SiteRecord) -> tuple[pl.DataFrame, int]:
+    """A row for each step, late reading and lab sample; and the number of steps. The later word on a time counts.
+
+    The sensor checks run again here, as only they know how long maintenance took to settle.
+    """
+    bare, names = replace(site.as_modelled(), predictions={}, detectors={}, device=Device()), list(site.tags)
+    plant, steps, late = (
+        Plant(bare, kinds=()),
+        [pl.DataFrame(schema={_TIME: pl.Int64, **dict.fromkeys(names, pl.Float64)})],
+        [],
+    )
+    for block, is_closed in [(one, True) for one in record.blocks] + [(one, False) for one in record.open]:
+        if (step := max(site.step, block.scan)) != plant.site.step:  # it was recorded at a longer one
+            plant = Plant(replace(bare, step=Duration(step)), kinds=())
+        for progress in plant.advance(_without_late_copies(site, block)):
+            scans = progress.scans.scans
+            if scans.late_paused is not None:
+                readings = scans.block.late_readings
+                readings = readings[~scans.late_paused & np.isin(readings["mark"], (Mark.NONE, Mark.AT_LEAST))]
+                late.append(
+                    pl.DataFrame(
+                        [readings["time"], pl.Series(names).gather(readings["column"]), readings["value"]], _READINGS
+                    )
+                )
+            for signals in (outputs.signals for outputs in progress.steps if is_closed):
+                filled = ~np.isnan(signals.measured).all(axis=1)
+                table = pl.DataFrame(signals.measured[filled], names, orient="row").fill_nan(None)
+                steps.append(table.with_columns(pl.Series(_TIME, signals.times[filled], pl.Int64)))
+    results = pl.DataFrame([(one.sampled, one.tag, one.value) for one in record.results], _READINGS, orient="row")
+    wide = pl.concat([*late, results]).pivot("tag", index=_TIME, values="value", aggregate_function="last")
+    table = pl.concat([*steps, wide], how="diagonal").group_by(_TIME).agg(pl.all().drop_nulls().last()).sort(_TIME)
+    return table, pl.concat([one[_TIME] for one in steps]).n_unique()
 
 
-class _Steps:
-    """The sensor checks run again here, as only they know how long maintenance took to settle."""
-
-    def __init__(self, site: Site) -> None:
-        self._site = site.as_modelled()
-        self._engine = Engine(self._site)
-        self.tables: list[pl.DataFrame] = []
-        self._late = [pl.DataFrame(schema={**_READINGS, "end": pl.Int64})]  # each with the end of its step
-        self._paused = [self._late[0].select("end", "tag")]
-
-    def add(self, stretch: Stretch) -> None:
-        site, layout = self._site, stretch.layout
-        if layout.step != self._engine.site.step:
-            self._engine = Engine(replace(site, step=Duration(layout.step)))
-        units = zip(layout.tags, layout.units, strict=True)
-        same = [tag for tag, unit in units if tag in site.tags and site.tags[tag].unit == unit]
-        then, now = [layout.tags.index(tag) for tag in same], site.columns(same)
-        for stored in stretch.blocks:
-            block = Block.empty(stored.first, len(stored), len(site.tags))
-            block.values[:, now], block.marks[:, now] = stored.values[:, then], stored.marks[:, then]
-            self._add_block(block)
-        late = pl.DataFrame([(one.time, one.tag, one.value) for one in stretch.late], _READINGS, orient="row")
-        late = late.filter(pl.col("tag").is_in(same))
-        self._late.append(late.with_columns(end=step_of(late[_TIME].to_numpy(), layout.step) * layout.step))
-
-    def late_readings(self) -> pl.DataFrame:
-        return pl.concat(self._late).join(pl.concat(self._paused), ["end", "tag"], "anti", maintain_order="left")
-
-    def times(self) -> Ints:
-        ends = [*(table[_TIME] for table in self.tables), *(late["end"] for late in self._late)]
-        return pl.Series(np.concatenate(ends)).unique().sort().to_numpy()
-
-    def _add_block(self, block: Block) -> None:
-        signals, names = self._engine.advance(block).signals, list(self._site.tags)
-        values = np.where(np.isnan(signals.measured), np.nan, block.own_values)
-        filled = ~np.isnan(values).all(axis=1)
-        table = pl.DataFrame(values[filled], names, orient="row").fill_nan(None)
-        self.tables.append(table.with_columns(pl.Series(_TIME, signals.times[filled], pl.Int64)))
-        rows, columns = np.nonzero(signals.faults == Fault.MAINTENANCE)
-        self._paused.append(pl.DataFrame({"end": signals.times[rows], "tag": pl.Series(names).gather(columns)}))
-
-
-def _wide(readings: pl.DataFrame) -> pl.DataFrame:
-    return readings.pivot("tag", index=_TIME, values="value", aggregate_function="last")
-
-
-def _merged(site: Site, tables: list[pl.DataFrame]) -> pl.DataFrame:
-    """A row for each time. If the clock went back and a time came twice, the later word counts."""
-    headings = pl.DataFrame(schema={_TIME: pl.Int64, **dict.fromkeys(site.tags, pl.Float64)})
-    return pl.concat([headings, *tables], how="diagonal").group_by(_TIME).agg(pl.all().drop_nulls().last()).sort(_TIME)
+def _without_late_copies(site: Site, block: Block) -> Block:
+    """A late reading stands under its own time, and not also in the scan that it was carried to."""
+    copies = (block.marks == Mark.CARRIED) & [not tag.on_change for tag in site.tags.values()]
+    return replace(block, values=np.where(copies, np.nan, block.values))
 
 
 def _with_verdicts(table: pl.DataFrame, verdicts: list[Verdict]) -> pl.DataFrame:

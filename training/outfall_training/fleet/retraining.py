@@ -2,20 +2,20 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
+import numpy as np
 from msgspec import Struct
 
-from outfall.bundle import Bundle
-from outfall.engine.blocks import Ints
+from outfall.engine.blocks import Ints, step_of
 from outfall.errors import OutfallError
+from outfall.models.bundle import Bundle
 from outfall.site import Site
 from outfall.times import WEEK, format_time
 from outfall_training.backtest import backtest
 from outfall_training.fleet.comparing import ModelComparison, compare, is_better
-from outfall_training.fleet.fetching import Pages
-from outfall_training.fleet.pulling import pull
+from outfall_training.fleet.pulling import Pages, pull
 from outfall_training.history import History, read_history
+from outfall_training.history.record import Record
 from outfall_training.report.parts import Note, Section
 from outfall_training.tables import counted
 from outfall_training.training import Trained, train
@@ -56,20 +56,19 @@ class Contest(Struct, frozen=True):
 
 def gather(site: Site, pages: Pages, exports: list[Path], hold_out: int | None) -> Contest:
     running = Bundle(pages("model", 0), "the running model")
-    running.verified_model(site)
-    pulled = pull(site, pages)
-    unseen = pulled.steps[pulled.steps > running.manifest.trained_until]
+    running.verified_model(site, in_part=True)
+    sources: list[Path | Record] = [*exports, pull(site, pages)]
+    history = read_history(site, sources)
+    read = [step_of(block.times[block.weights.any(axis=1)], site.step) for block in history.recorded]
+    steps = np.unique(np.concatenate([np.empty(0, np.int64), *read])) * site.step
+    unseen = steps[steps > running.manifest.trained_until]
     if len(unseen) < 2:
         raise OutfallError(
             f"the running model was trained on data up to {format_time(running.manifest.trained_until)}, and the "
             f"device has {counted(len(unseen), 'newer step')} to compare on; retrain later"
         )
-    with TemporaryDirectory() as folder:
-        pulled.save(record := Path(folder) / "record.csv")
-        files, needs = [*exports, record], site.modelled_tags()
-        history = read_history(site, files, needs=needs)
-        cut = _cut(site, history, unseen) if hold_out is None else max(int(unseen[-1]) - hold_out, int(unseen[0]))
-        return Contest(site, running, history, read_history(site, files, until=cut, needs=needs), cut)
+    cut = _cut(site, history, unseen) if hold_out is None else max(int(unseen[-1]) - hold_out, int(unseen[0]))
+    return Contest(site, running, history, read_history(site, sources, until=cut), cut)
 
 
 def _cut(site: Site, history: History, unseen: Ints) -> int:

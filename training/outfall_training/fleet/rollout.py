@@ -7,9 +7,9 @@ from threading import Event
 
 from msgspec import Struct
 
-from outfall.bundle import Bundle
 from outfall.client.session import Session
 from outfall.errors import OutfallError, suggest
+from outfall.models.bundle import Bundle
 from outfall.protocol.messages import Status, decode
 from outfall.site import Site
 from outfall.times import MINUTE, SECOND, roughly

@@ -12,12 +12,12 @@ from msgspec import Struct
 from nacl.signing import SigningKey
 
 from outfall.client.session import Session
+from outfall.client.updates import Update, file_name, send
 from outfall.errors import OutfallError
 from outfall.files import write_atomically
+from outfall.protocol.orders import Action, Order, sign
+from outfall.protocol.transfer import UpdateProgress
 from outfall.site import Site
-from outfall.updates.orders import Action, Order, sign
-from outfall.updates.requests import Progress
-from outfall.updates.sending import Update, file_name, send
 
 _SECRET_KEY = re.compile(r"\s*outfall-ed25519-secret ([A-Za-z0-9+/]{43}=)\s*")
 
@@ -57,7 +57,9 @@ class OrderSender(Struct, frozen=True):
     output: Path | None = None  # a file or folder to write the order to, in place of sending it
     is_fleet: bool = False  # the output is then a folder, even if it does not exist yet
 
-    def deliver(self, site: Site, bundle: bytes = b"", on_progress: Callable[[Progress], None] = lambda _: None) -> str:
+    def deliver(
+        self, site: Site, bundle: bytes = b"", on_progress: Callable[[UpdateProgress], None] = lambda _: None
+    ) -> str:
         """Returns the device's confirmation, or says which file was written."""
         update = signed_update(site, self.action, self.key, bundle, replay=self.replay)
         if self.output is None:

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from joblib import Parallel, delayed, parallel_config
 
-from outfall.bundle import Bundle
 from outfall.errors import OutfallError
+from outfall.models.bundle import Bundle
 from outfall_training.terminal import console
 
 T = TypeVar("T")

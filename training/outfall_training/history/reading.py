@@ -1,6 +1,7 @@
 """A site's tags and labels, read from a set of files and merged into one series each."""
 
 from collections.abc import Iterable, Sequence
+from datetime import time
 from itertools import combinations, product
 from pathlib import Path
 
@@ -8,14 +9,15 @@ import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
-from outfall.engine.blocks import Floats, Ints
-from outfall.engine.grid import step_of
+from outfall.engine.blocks import Floats, Ints, step_of
+from outfall.engine.delays import streak
 from outfall.errors import OutfallError, suggest
 from outfall.site import Site, Tag
-from outfall.times import DAY
+from outfall.times import DAY, to_datetime
 from outfall.units import unit_key
 from outfall.values import ABOVE, BELOW
 from outfall_training.history.channel import Channel, ChannelCells
+from outfall_training.history.record import Record, SiteRecord, with_record
 from outfall_training.history.series import CellCounts, CellStatus, Episode, History, Series
 from outfall_training.history.sources import (
     VERDICT_SUFFIX,
@@ -31,11 +33,21 @@ from outfall_training.tables import counted, fold, listed
 
 
 def read_history(
-    site: Site, paths: Sequence[Path], *, until: int | None = None, needs: Iterable[str] | None = None
+    site: Site, sources: Sequence[Path | Record], *, until: int | None = None, needs: Iterable[str] | None = None
 ) -> History:
     """`needs` is the tags that must be found, by default all. Others are read if they are there."""
-    reader = _HistoryReader(site, open_sources(paths, site), until)
-    needed = set(site.tags if needs is None else needs)
+    opened = [
+        (Record.load(source) or source) if isinstance(source, Path) and source.is_file() else source
+        for source in sources
+    ]
+    paths, records = (
+        [one for one in opened if isinstance(one, Path)],
+        [one for one in opened if isinstance(one, Record)],
+    )
+    if records[1:]:
+        raise OutfallError("give one record at a time; the newest holds all that the device still has")
+    reader = _HistoryReader(site, open_sources(paths, site) if paths else [], until)
+    needed = set() if records else set(site.tags if needs is None else needs)
     history = History({}, {}, {}, reader.notes)
     for name in site.tags:
         history.readings[name] = Series(np.empty(0, np.int64), np.empty(0))
@@ -43,7 +55,7 @@ def read_history(
             history.readings[name], history.tallies[name] = reader.combine(name, parts)
     history.labels.update(reader.labels())
     reader.notes.extend(note for source in reader.sources for note in reader.describe(source))
-    return history
+    return with_record(site, history, SiteRecord(site, records[0]), until) if records else history
 
 
 class _HistoryReader:
@@ -141,7 +153,18 @@ class _HistoryReader:
                 if is_record and sampled > stamped:  # its step ended on the next day
                     sampled = self.site.sampling_time(name, sampled - DAY)
                 readings.times[row] = sampled
+        if self.site.is_lab(name):
+            self._tell_samples_apart(readings, has_only_dates=self.site.tags[name].composite is not None)
         return readings
+
+    def _tell_samples_apart(self, cells: ChannelCells, *, has_only_dates: bool) -> None:
+        """Two results of one sheet with the same date and no time are two samples, not a correction."""
+        rows = np.flatnonzero(cells.statuses < CellStatus.NOT_DETECTED)
+        stamps = cells.times[rows]
+        places = streak(np.diff(stamps, prepend=-1) == 0, 0) if len(rows) else stamps
+        for row, stamp, place in zip(*(one[places > 0].tolist() for one in (rows, stamps, places)), strict=True):
+            if has_only_dates or to_datetime(stamp, self.site.zone).time() == time():
+                cells.times[row] += place
 
     def _is_list(self, source: SourceSheet) -> bool:
         """Averages over periods have a start and an end too, but those are read as tags."""

@@ -1,10 +1,14 @@
 """A history as it was understood, with an account of what was used and what was dropped."""
 
 from enum import IntEnum
+from math import isfinite
 
+import numpy as np
 from msgspec import Struct
 
-from outfall.engine.blocks import Floats, Ints
+from outfall.engine.blocks import Block, Floats, Ints
+from outfall.readings import LabResult
+from outfall.site import Site
 from outfall.times import format_time
 from outfall_training.report.parts import Note, Section, Table
 from outfall_training.tables import counted
@@ -101,6 +105,26 @@ class History(Struct, frozen=True):
     labels: dict[str, list[Episode]] = {}  # by detector
     tallies: dict[str, CellCounts] = {}  # for the tags that were found
     notes: list[Note] = []  # about files and sheets
+    results: list[LabResult] | None = None  # as they came back from the lab, if a device's record tells
+    maintenance: dict[str, list[tuple[int, int]]] = {}  # by tag: the spans of `outfall maintain`
+    recorded: list[Block] = []  # a device's record, as it reached the device; `readings` has it too
+    has_exports: bool = True  # of sensors
+    is_as_recorded: bool = False  # no export adds to the record's own period
+
+    def lab_results(self, site: Site) -> list[LabResult]:
+        """In the order in which they came back. An export's are taken to have come `lab_delay` after sampling."""
+        if self.results is not None:
+            return self.results
+        results = []
+        for name, tag in site.tags.items():
+            if tag.lab_delay is not None:
+                series = self.readings[name]
+                censored = np.zeros(len(series.times), int) if series.censored is None else series.censored
+                rows = zip(series.times.tolist(), series.values.tolist(), censored.tolist(), strict=True)
+                results += [
+                    LabResult(name, at, one, at + tag.lab_delay, side) for at, one, side in rows if isfinite(one)
+                ]
+        return sorted(results, key=lambda result: result.known)
 
     def account(self, *, brief: bool = False) -> list[str]:
         tags = (f"  {tag}: {tally}" for tag, tally in (self._condensed() if brief else self.tallies).items())

@@ -116,16 +116,16 @@ class PredictionReport:
 
 
 def review_prediction(name: str, run: Backtest) -> Section:
-    site, model, manifest, predicted = run.site, run.bundle.model, run.bundle.manifest, run.predicted[name]
+    site, model, (trained_from, trained_until), predicted = run.site, run.model, run.trained, run.predicted[name]
     value = np.where(np.arange(len(run.signals)) >= run.start, predicted.value, np.nan)
     usual = model.profiles[site.predictions[name].target].median
     report, notes = PredictionReport(site, name, run.signals, replace(predicted, value=value), usual), []
     measurements = report.measurements[report.measurements.row >= run.start]
-    seen = (manifest.trained_from <= measurements.time) & (measurements.time <= manifest.trained_until)
+    seen = (trained_from <= measurements.time) & (measurements.time <= trained_until)
     if not seen.all():
         measurements = measurements[~seen]
         if seen.any():
-            until = format_time(manifest.trained_until)
+            until = format_time(trained_until)
             notes.append(Note(f"Measurements up to {until} were trained on, and are left out of the figures."))
     elif seen.any():
         flattered = f"{name} was trained on all of these measurements, so its figures do not show how it will do"

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 from outfall.engine.blocks import Floats, Ints, Signals
-from outfall.engine.pipeline import BLOCK_STEPS
+from outfall.engine.plant import BLOCK_ROWS
 from outfall.engine.prediction.inputs import Inputs, InputsState
 from outfall.engine.prediction.spec import AnalyserSpec, Calendar, InputsSpec, LabSpec
 from outfall.engine.prediction.targets import Measurements, PredictionTarget
@@ -119,8 +119,8 @@ def predicted_measurements(target: PredictionTarget, signals: Signals) -> Measur
 
 def blocks_of(signals: Signals, start: int, stop: int) -> Iterator[tuple[slice, Signals]]:
     """The first block also has all earlier lab results."""
-    for first in range(start, stop, BLOCK_STEPS):
-        rows = slice(first, min(first + BLOCK_STEPS, stop))
+    for first in range(start, stop, BLOCK_ROWS):
+        rows = slice(first, min(first + BLOCK_ROWS, stop))
         yield rows, slice_signals(signals, first, rows.stop, labs_from=0 if first == start else first)
 
 

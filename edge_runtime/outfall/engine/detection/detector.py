@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from outfall.engine.blocks import Bools, Condition, Fault, Floats, Level, Signals
+from outfall.engine.blocks import Bools, Condition, Fault, Floats, Gauge, Level, Signals
 from outfall.engine.detection.features import CYCLE_DAYS, Features
 from outfall.engine.detection.spec import TO_BASELINE, DetectorSpec
 from outfall.engine.graphs import Graph
@@ -70,7 +70,10 @@ class EventDetector:
         keep = np.where(np.isnan(scores.score), Level.ALARM, level * ~ends)
         paused = (signals.faults[:, self._columns] == Fault.MAINTENANCE).all(axis=1)
         describe = partial(self._describe, signals, scores)
-        return scores.score, [Condition("event", self._name, level * raises, keep, describe, suppressed=paused)]
+        # A score is worth telling again when it has doubled or halved; one under the HRL describes no event.
+        above = np.where(scores.score > self._spec.hrl, scores.score, np.nan)
+        gauge = Gauge(above, np.log2(np.maximum(above, 1e-9)), "as a score")
+        return scores.score, [Condition("event", self._name, level * raises, keep, describe, paused, gauge=gauge)]
 
     def score(self, signals: Signals) -> EventScores:
         values, measured = signals.values.take(self._columns, 1), signals.measured.take(self._columns, 1)
@@ -85,7 +88,8 @@ class EventDetector:
         if spec := self._spec.features:
             faults = signals.faults[:, self._columns]
             away = faults == Fault.STUCK
-            away[:, spec.restarts] |= faults[:, spec.restarts] == Fault.MAINTENANCE
+            serviced = faults == Fault.MAINTENANCE if signals.serviced is None else signals.serviced[:, self._columns]
+            away[:, spec.restarts] |= serviced[:, spec.restarts]
             away[1:] &= ~away[:-1]
             for row, sensor in np.argwhere(away).tolist():
                 restarts.setdefault(row, []).append(sensor)
@@ -147,15 +151,16 @@ class EventDetector:
             "resembles": known and {"name": known.name or None, "time": format_time(known.start)},
             "wet_weather": wet,
         }
-        message = f"Water quality event{' in wet weather' * wet}: {_in_words(moved)}"
+        message = f"Water quality event{' in wet weather' * wet}: {_in_words(self._site, moved)}"
         if known:
             message += f". It resembles {known.name or 'the event'} of {format_time(known.start)}"
         return message, evidence
 
 
-def _in_words(moved: list[dict[str, Any]]) -> str:
+def _in_words(site: Site, moved: list[dict[str, Any]]) -> str:
     phrases = [
-        f"{one['tag']} {one['direction']} {abs(one['change']):g} {one['unit']}".rstrip() + f" to {one['value']:.4g}"
+        f"{site.title(one['tag'])} {one['direction']} {abs(one['change']):g} {one['unit']}".rstrip()
+        + f" to {one['value']:.4g}"
         for one in moved[:_SENSORS_IN_MESSAGE]
     ]
     more = f" and {len(moved) - len(phrases)} more" if len(moved) > len(phrases) else ""

@@ -1,96 +1,209 @@
-"""When a breach that the lab measured starts and ends. Results come late, in any order, and may be corrected.
+"""A limit's lab results, with what was measured beside them, and what they add up to."""
 
-A breach stands while its sample or window is the newest one. An older one still alarms, for the off-delay.
-"""
-
-from bisect import bisect_right
-from collections.abc import Iterator
+import math
+from bisect import bisect_left, insort
+from collections.abc import Iterable
+from datetime import datetime, time
+from itertools import pairwise
 
 import numpy as np
-from msgspec import Struct, field
+from msgspec import Struct
+from msgspec.structs import replace
 
-from outfall.engine.blocks import Level, Signals
-from outfall.engine.limits.findings import Finding, Verdict
-from outfall.engine.limits.means import Flows
-from outfall.engine.limits.permit import Permit
-from outfall.engine.limits.samples import Record, Samples
+from outfall.engine.blocks import Floats, Level, Signals, step_of
+from outfall.engine.limits.permit import Period, Permit, just_past
+from outfall.engine.limits.statistics import Tally
+from outfall.engine.limits.wording import Evidence
+from outfall.protocol.messages import PermitFigure
 from outfall.readings import LabResult
+from outfall.times import DAY, HOUR, MINUTE, SECOND, from_datetime, to_datetime
+
+_KEPT = 400 * DAY  # beyond a window, so that the year's spreadsheet, entered again, raises nothing again
+_MOST_KEPT = 20_000  # of one tag: an hourly sample for two years
+_SPACINGS = 15  # recent samples that show how often they are taken
+_QUARTER_HOUR = 15 * MINUTE  # every time zone's midnight ends one
 
 
-class Breach(Struct, frozen=True):
-    level: int
-    until: int  # it stands at least until then
-    finding: Finding
+class LabSeries(Struct):
+    """One tag's results."""
+
+    times: list[int] = []  # of sampling, in order
+    values: dict[int, float] = {}
+    at_least: set[int] = set()  # the times of those that were given as `>x`
 
 
 class ResultsState(Struct):
-    record: Record = field(default_factory=Record)
-    breaches: dict[int, Breach] = {}  # those that stand, by window
-    due: int | None = None  # when they must be looked at again, even with no new result
+    series: dict[str, LabSeries] = {}
+    meter_days: dict[str, dict[int, tuple[float, int]]] = {}  # by sensor and sampling day: a sum and a count
 
 
 class Results:
-    def __init__(self, permit: Permit) -> None:
-        self._permit, self._samples = permit, Samples(permit)
-        self._has_meter = bool(permit.limit.flow and not permit.site.tags[permit.limit.flow].is_lab)
+    """A composite belongs to the window that its middle is in, and its sampling day ends when it does."""
 
-    def advance(self, state: ResultsState, signals: Signals, flows: Flows | None) -> Verdict | None:
-        meter = flows.now if flows and self._has_meter else None
-        if not (signals.labs or state.breaches or state.due):
-            if meter is not None:
-                self._samples.add_flows(state.record, signals.first, meter)
-            return None
-        standing, news, start = {0: self._worst(state)}, np.zeros(len(signals), bool), 0
-        for row, arrived in self._moments(state, signals):
-            if meter is not None:
-                self._samples.add_flows(state.record, signals.first + start, meter[start : row + 1])
-            if row < len(signals):
-                news[row] = self._review(state, arrived, int(signals.times[row]))
-                standing[row], start = self._worst(state), row + 1
-        if not any(standing.values()):
-            return None
-        rows, breaches = list(standing), list(standing.values())
-        levels = np.repeat([breach.level if breach else 0 for breach in breaches], np.diff([*rows, len(signals)]))
-        findings = [breach.finding if breach else None for breach in breaches]
-        return Verdict(levels, news, lambda row: findings[bisect_right(rows, row) - 1])
+    def __init__(self, permit: Permit, state: ResultsState) -> None:
+        self._permit, self.state, self.tally = permit, state, Tally(permit)
+        self._tag, site = permit.site.tags[permit.tag], permit.site
+        self.own = state.series.setdefault(permit.tag, LabSeries())
+        self.meters = {tag: site.columns([tag])[0] for tag in permit.tags if not site.is_lab(tag)}
+        self._half_sample = self._day_ends = 0
+        if self._tag.composite:
+            ends = to_datetime(site.sampling_time(permit.tag, 0), site.zone)
+            self._day_ends = ends.hour * HOUR + ends.minute * MINUTE
+            self._half_sample = round(self._tag.composite.hours * HOUR / 2)
+        # A mean removal takes each end of the works as it was sampled. Anything else pairs samples by their day.
+        limits = [one.limit for one in (permit.quantity, permit.other) if one]
+        is_mean = permit.window and permit.limit.statistic == "mean" and permit.limit.allowed is None
+        self._unpaired = set(filter(site.is_lab, (one.removal_from or "" for one in limits if is_mean)))
+        self._flows = {one.flow for one in limits}
+        self._lab_days: dict[str, dict[int, tuple[float, int]]] = {}
 
-    def _moments(self, state: ResultsState, signals: Signals) -> Iterator[tuple[int, list[LabResult]]]:
-        """The rows in which results arrive or a review falls due, and then the end of the block."""
-        arrivals: dict[int, list[LabResult]] = {}
-        for lab in signals.labs:
-            if lab.result.tag in (self._permit.tag, self._permit.limit.flow):
-                arrivals.setdefault(lab.row, []).append(lab.result)
-        for row, arrived in (*arrivals.items(), (len(signals), [])):
-            while state.due and (due := max(self._permit.site.steps_in(state.due) - signals.first, 0)) < row:
-                yield due, []
-            yield row, arrived
+    def period(self, sampled: int) -> Period:
+        """A sample with only a date stands at that day's first moment, so that is part of the day."""
+        return self._permit.period(sampled - self._half_sample)
 
-    def _worst(self, state: ResultsState) -> Breach | None:
-        return max(state.breaches.values(), key=lambda breach: (breach.level, breach.until), default=None)
+    def closes(self, period: Period) -> int:
+        """When a window's last result should be in."""
+        return period.end + self._half_sample + (self._tag.lab_delay or 0)
 
-    def _review(self, state: ResultsState, arrived: list[LabResult], now: int) -> bool:
-        """Returns whether there is a new breach."""
-        samples, record = self._samples, state.record
-        former = samples.newest(record, now)
-        changed = [sampled for result in arrived for sampled in samples.enter(record, result)]
-        newest = samples.newest(record, now)
-        current = None if newest is None else samples.window(newest)
-        to_judge = [former, *(breach.finding.sampled for breach in state.breaches.values()), *changed]
-        worsened = {samples.window(sampled) for sampled in changed if samples.is_past(record, sampled)}
-        news, due = False, []
-        for window, sampled in {samples.window(one): one for one in to_judge if one is not None}.items():
-            closes = samples.closes(samples.period(sampled))
-            level, finding = samples.judge(record, sampled, closed=window != current or now >= closes)
-            old = state.breaches.pop(window, Breach(Level.CLEAR, now, finding))
-            is_new = level > old.level or window in worsened
-            until = now + self._permit.off_steps * self._permit.site.step if is_new else old.until
-            if level and (window == current or now < until):
-                state.breaches[window] = Breach(int(level), until, finding)
-                news |= is_new and level == Level.ALARM
-                due += [] if window == current else [until]
-            if not finding.final and finding.period.is_passed_by(finding.so_far):
-                due.append(closes)
-        state.due = min(due, default=None)
-        if newest is not None:
-            samples.forget(record, newest)
-        return news
+    def known_through(self, now: int) -> int:
+        """The moment of a window up to which results should be in."""
+        newest = self.newest(now) or 0
+        return max(now - (self._tag.lab_delay or 0), newest + 1) - self._half_sample
+
+    def newest(self, now: int) -> int | None:
+        """A date that was mistyped into the future must not outrank the real ones."""
+        return self.own.times[index - 1] if (index := bisect_left(self.own.times, now + DAY + 1)) else None
+
+    def enter(self, result: LabResult) -> list[int]:
+        """A result of any of the limit's tags. Returns the sampling times that it changes."""
+        series, sampled = self.state.series.setdefault(result.tag, LabSeries()), result.sampled
+        value = just_past(result.value, 1) if result.censored > 0 else result.value
+        is_forgotten = series.times and sampled < min(series.times[-1], result.known) - self._permit.window - _KEPT
+        if series.values.get(sampled) == value or is_forgotten:
+            return []
+        if sampled not in series.values:
+            insort(series.times, sampled)
+        series.values[sampled] = value
+        (series.at_least.add if result.censored > 0 else series.at_least.discard)(sampled)
+        if result.tag == self._permit.tag:
+            return [sampled]
+        self._lab_days.pop(result.tag, None)
+        day = self._day_of(self._permit.site.sampling_time(self._permit.tag, sampled))
+        near = self.own.times[
+            bisect_left(self.own.times, sampled - 2 * DAY) : bisect_left(self.own.times, sampled + 2 * DAY)
+        ]
+        return [one for one in near if self._day_of(one) == day] + [sampled] * (result.tag in self._unpaired)
+
+    def read_meters(self, signals: Signals, rows: slice) -> None:
+        quarters = step_of(signals.times[rows] - self._day_ends, _QUARTER_HOUR)
+        start = 0
+        while self.meters and start < len(quarters):
+            day = self._local_day(int(quarters[start]) * _QUARTER_HOUR - 1)
+            stop = int(quarters.searchsorted(self._local_day(day + DAY + 2 * HOUR) // _QUARTER_HOUR, "right"))
+            for tag, column in self.meters.items():
+                values, days = signals.values[rows][start:stop, column], self.state.meter_days.setdefault(tag, {})
+                if len(known := values[~np.isnan(values)]):
+                    total, count = days.get(day, (0.0, 0))
+                    known = known.clip(0) if tag in self._flows else known
+                    days[day] = total + float(known.sum()), count + len(known)
+                if len(days) > (self._permit.window + _KEPT) // DAY:
+                    del days[next(iter(days))]
+            start = max(stop, start + 1)
+
+    def forget(self, newest: int) -> None:
+        """By the newest sample's time and not the clock's, so that a jump of the clock loses nothing."""
+        for series in self.state.series.values():
+            old = max(bisect_left(series.times, newest - self._permit.window - _KEPT), len(series.times) - _MOST_KEPT)
+            for sampled in series.times[:old]:
+                del series.values[sampled]
+                series.at_least.discard(sampled)
+            del series.times[:old]
+
+    def excess(self, sampled: int) -> float:
+        return float(self._permit.excess(self._table([sampled]), self.period(sampled))[0])
+
+    def judge_sample(self, sampled: int) -> tuple[int, Evidence]:
+        permit, period, table = self._permit, self.period(sampled), self._table([sampled])
+        value, excess = float(permit.quantity.values(table)[0]), float(permit.excess(table, period)[0])
+        side = int(sampled in self.own.at_least) * (-1 if permit.limit.removal_from else 1)
+        return Level.ALARM * (excess > 0), Evidence("lab", period, value, excess, sampled=sampled, side=side)
+
+    def judge_window(self, period: Period, end: int) -> tuple[int, Evidence]:
+        """As of `end`. From the period's own end, it expects no more results."""
+        permit, times = self._permit, self._within(self.own, period, end)
+        sampled = times[-1] if times else None
+        if end >= period.end and not permit.limit.rolling:
+            totals, table = self._totals(period, end)
+            evidence = replace(Evidence.final_of("lab", self.tally, period, totals, lambda: [table]), sampled=sampled)
+            return Level.ALARM * bool(self.figure(period, end).breached), evidence
+        before = permit.period(period.start - 1)
+        previous = self.tally.assess(self._totals(before, before.end)[0][:, None], np.ones(1), math.nan, before).figure
+        (totals, table), share = self._totals(period, end), self._share(period, end)
+        found = self.tally.assess(totals[:, None], np.array([share]), float(previous[0]), period)
+        evidence = Evidence.of_window("lab", self.tally, period, totals, share, found, 0, end, lambda: [table])
+        return int(found.level[0]), replace(evidence, sampled=sampled)
+
+    def figure(self, period: Period, end: int) -> PermitFigure:
+        totals, table = self._totals(period, end)
+        return self.tally.figure(totals, self._share(period, end), period, min(end, period.end), lambda: [table])
+
+    def _within(self, series: LabSeries, period: Period, end: int) -> list[int]:
+        rolling = self._permit.limit.rolling
+        edges = (end - rolling, end) if rolling else (period.start, period.end)
+        return series.times[slice(*(bisect_left(series.times, edge + self._half_sample) for edge in edges))]
+
+    def _totals(self, period: Period, end: int) -> tuple[Floats, Floats]:
+        table = self._table(self._within(self.own, period, end))
+        for tag in self._unpaired & self.state.series.keys():
+            column, series = self._permit.tags.index(tag), self.state.series[tag]
+            extra = self._table(times := self._within(series, period, end))
+            extra[:, 0], extra[:, column] = np.nan, [series.values[sampled] for sampled in times]
+            table[:, column] = np.nan
+            table = np.vstack([table, extra])
+        return self.tally.terms(table, np.ones(len(table)), period).sum(axis=1), table
+
+    def _share(self, period: Period, end: int) -> float:
+        """Of the results that are expected at their usual spacing. While that is unknown, no more can be counted on."""
+        times = self._within(self.own, period, end)
+        gaps = sorted(
+            b - a for a, b in pairwise(self.own.times[-_SPACINGS:]) if b - a >= SECOND or len(times) > _SPACINGS
+        )
+        spacing = self._tag.lab_every or (gaps[len(gaps) // 2] if gaps else math.inf)
+        if not times:
+            return 0
+        if rolling := self._permit.limit.rolling:
+            return min((end - self.own.times[0] + (spacing if spacing < math.inf else 0)) / rolling, 1)
+        return len(times) / (len(times) + int((period.end + self._half_sample - 1 - times[-1]) / spacing))
+
+    def _table(self, times: list[int]) -> Floats:
+        """A missing flow is that of the nearest day that has one."""
+        table = np.empty((len(times), len(self._permit.tags)))
+        table[:, 0] = [self.own.values.get(sampled, math.nan) for sampled in times]
+        for column, tag in enumerate(self._permit.tags[1:], 1):
+            known = self.state.meter_days.get(tag, {}) if tag in self.meters else self._days_of(tag)
+            for row, day in enumerate(map(self._day_of, times)):
+                if day not in known and tag in self._flows:
+                    day = _nearest(known, day)
+                total, count = known.get(day, (math.nan, 1))
+                table[row, column] = total / count
+        return table
+
+    def _days_of(self, tag: str) -> dict[int, tuple[float, int]]:
+        if tag not in self._lab_days:
+            days = self._lab_days[tag] = {}
+            for sampled, value in self.state.series.get(tag, LabSeries()).values.items():
+                day = self._day_of(self._permit.site.sampling_time(self._permit.tag, sampled))
+                total, count = days.get(day, (0.0, 0))
+                days[day] = total + value, count + 1
+        return self._lab_days[tag]
+
+    def _day_of(self, sampled: int) -> int:
+        return self._local_day(sampled - self._day_ends - (DAY // 2 if self._tag.composite else 0))
+
+    def _local_day(self, moment: int) -> int:
+        zone = self._permit.site.zone
+        return from_datetime(datetime.combine(to_datetime(moment, zone).date(), time(), zone))
+
+
+def _nearest(days: Iterable[int], day: int) -> int:
+    return min(days, key=lambda other: abs(other - day), default=day)

@@ -13,9 +13,8 @@ from typing import Self
 import numpy as np
 from msgspec import Struct, field
 
-from outfall.engine.blocks import Floats, Ints, Signals
+from outfall.engine.blocks import Floats, Ints, Signals, step_of
 from outfall.engine.delays import LONG_AGO
-from outfall.engine.grid import step_of
 from outfall.engine.prediction.estimation import BlendCalibrator, BlendSettings, filter_predict, filter_update
 from outfall.engine.prediction.spec import MEASURED, MEMBERS, VALUE, AnalyserSpec, FilterState, LabSpec, PredictorSpec
 from outfall.engine.prediction.targets import PredictionTarget

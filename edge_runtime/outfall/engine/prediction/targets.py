@@ -10,8 +10,7 @@ from math import isfinite
 import numpy as np
 from msgspec import Struct
 
-from outfall.engine.blocks import Bools, Floats, Ints, Signals
-from outfall.engine.grid import step_of
+from outfall.engine.blocks import Bools, Floats, Ints, Signals, step_of
 from outfall.readings import LabResult
 from outfall.site import Site
 

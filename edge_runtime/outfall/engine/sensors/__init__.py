@@ -1,5 +1,1 @@
-"""Sensor checks: which values may be used, and which probes need a visit."""
-
-from outfall.engine.sensors.stage import Sensors
-
-__all__ = ["Sensors"]
+"""Sensor checks: which values may be used (checks.py, maintenance.py), and which probes need a visit (alerts.py)."""

@@ -1,1 +1,0 @@
-"""The service: the engine, joined to a clock, a disk and a broker."""

@@ -1,0 +1,94 @@
+"""What each request does. The code for updates and for the record is loaded when the first such request comes."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from outfall.engine import commands
+from outfall.models.deployment import Deployment
+from outfall.models.roles import Outcome
+from outfall.protocol.requests import Acknowledge, EnterResults, Maintain, Reply, Shelve, ShowAudit
+from outfall.protocol.transfer import Fetch, Offer, Piece, piece_bytes
+from outfall.service.dispatcher import Answer, Dispatcher
+from outfall.service.intake import Intake
+from outfall.service.link import Link
+from outfall.store.alerts import AlertStore
+from outfall.store.journal import Journal
+from outfall.store.labs import LabStore
+from outfall.times import Clock
+
+if TYPE_CHECKING:
+    from outfall.models.receiver import Receiver
+    from outfall.store.record import RecordPages
+
+_AUDIT_ENTRIES = 200
+
+
+class Handlers:
+    def __init__(
+        self,
+        deployment: Deployment,
+        store: AlertStore,
+        journal: Journal,
+        labs: LabStore,
+        link: Link,
+        clock: Clock,
+        *,
+        rehearsal: bool,
+    ) -> None:
+        self._deployment, self._store, self._journal, self._labs = deployment, store, journal, labs
+        self._link, self._clock, self._rehearsal = link, clock, rehearsal
+        self._receiver: Receiver | None = None
+
+    def register(self, dispatcher: Dispatcher, intake: Intake, now: Callable[[], int]) -> None:
+        plant, store = self._deployment.plant, self._store
+        dispatcher.serve(Acknowledge, lambda request: self._acknowledge(request, now()))
+        dispatcher.serve(Shelve, lambda request: commands.shelve(store.alarms, request, now()))
+        dispatcher.serve(Maintain, lambda request: commands.maintain(plant, request, now()))
+        dispatcher.serve(EnterResults, lambda request: intake.enter(request, now()))
+        dispatcher.serve(ShowAudit, lambda _: ("The latest actions", store.audit_trail(_AUDIT_ENTRIES)))
+        dispatcher.serve(Offer, lambda request: self._receiving().offer(request))
+        dispatcher.serve(Piece, self._piece)
+        dispatcher.serve(Fetch, self._fetch)
+
+    def tend(self) -> None:
+        if self._receiver:
+            self._receiver.tend()
+
+    def close(self) -> None:
+        if self._receiver:
+            self._receiver.close()
+
+    def _acknowledge(self, request: Acknowledge, now: int) -> Answer:
+        outcome = commands.acknowledge(self._store.alarms, request, now)
+        if request.real is not None:
+            self._store.record_verdict(self._store.alarms.by_key[request.alert], request.real, request.note)
+        return outcome
+
+    def _receiving(self) -> "Receiver":
+        if self._receiver is None:
+            from outfall.models.receiver import Receiver
+
+            deployment = self._deployment
+            self._receiver = Receiver(deployment.plant.site, deployment, self._clock, self._audit, self._rehearsal)
+        return self._receiver
+
+    @cached_property
+    def _record(self) -> "RecordPages":
+        from outfall.store.record import RecordPages
+
+        return RecordPages(self._journal, self._labs, self._store, self._deployment.store.read_active)
+
+    def _piece(self, request: Piece) -> Answer:
+        message, progress = self._receiving().piece(request)
+        progress.piece_bytes = piece_bytes(self._link.largest_payload)
+        return message, progress
+
+    def _fetch(self, request: Fetch) -> Answer:
+        if request.after == request.offset == 0:
+            self._deployment.flush()
+        return "A slice", self._record.slice(request, piece_bytes(self._link.largest_payload))
+
+    def _audit(self, outcome: Outcome, by: str) -> None:
+        reply = Reply(outcome.ticket, bool(outcome.ok), outcome.message)
+        self._store.record(Offer(b"", id=outcome.ticket, by=by), reply, self._clock.now())

@@ -1,1 +1,0 @@
-"""Replacing a device's model, and reading its record. The idle service loads only what every step needs."""
