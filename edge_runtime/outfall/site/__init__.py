@@ -2,6 +2,7 @@
 
 from outfall.site.limits import Alternative, Limit, Load, Season
 from outfall.site.loading import load_site, site_files
+from outfall.site.notify import Rule
 from outfall.site.schema import Site
 from outfall.site.tables import (
     PUBLIC_KEY,
@@ -36,6 +37,7 @@ __all__ = [
     "Load",
     "Maintenance",
     "Prediction",
+    "Rule",
     "Scale",
     "Season",
     "Site",

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from outfall.errors import suggest
 from outfall.site.limits import Alternative, Limit
+from outfall.site.notify import Rule
 from outfall.site.tables import Broker, Detector, Device, Format, Maintenance, Prediction, Tag, Trigger, Updates
 from outfall.times import DAY, MINUTE, SECOND, Duration, from_datetime, to_datetime
 
@@ -40,13 +41,14 @@ class Site(Struct, frozen=True, omit_defaults=True):
     maintenance: dict[str, Maintenance] = {}
     wet_weather: Trigger | None = None
     updates: Updates = Updates()
+    notify: dict[str, Rule] = {}
 
     def __post_init__(self) -> None:
         if not 100 <= self.step <= DAY:
             raise ValueError("step must be from 100ms to 1d")
         if not self.tags:
             raise ValueError("there are no tags; add a [tags.NAME] table for each sensor")
-        for name in (self.name, *self.tags, *self.predictions, *self.limits, *self.detectors):
+        for name in (self.name, *self.tags, *self.predictions, *self.limits, *self.detectors, *self.notify):
             if not (name.strip() and name.isprintable() and len(name) <= _LONGEST_NAME):
                 raise ValueError(f"the name {name[:40]!r} must be 1 to {_LONGEST_NAME} printable characters")
         self._check_timezone()

@@ -189,6 +189,7 @@ class Broker(Struct, frozen=True):
     key_file: str | None = None
     allow_cleartext_password: bool = False
     plain_topics: bool = False
+    home_assistant: bool | str = False  # true, or its discovery prefix if that is not the usual one
 
     def __post_init__(self) -> None:
         if "@" in self.url:
@@ -198,6 +199,8 @@ class Broker(Struct, frozen=True):
             raise ValueError('url must look like "mqtt://host:1883", or "mqtts://host:8883" for TLS')
         if (self.ca_file or self.cert_file or self.key_file) and not self.uses_tls:
             raise ValueError("certificates need a url that starts with mqtts://")
+        if isinstance(self.home_assistant, str) and not re.fullmatch(r"[\w-]+(/[\w-]+)*", self.home_assistant):
+            raise ValueError('home_assistant must be true, or its discovery prefix, such as "homeassistant"')
 
     @property
     def uses_tls(self) -> bool:
