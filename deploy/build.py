@@ -6,6 +6,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -42,6 +43,7 @@ FILES = {
     "debian/site.toml": "etc/outfall/site.toml",
     "debian/pyvenv.cfg": "opt/outfall/pyvenv.cfg",
     "debian/outfall.service": "usr/lib/systemd/system/outfall.service",
+    "debian/outfall-console.service": "usr/lib/systemd/system/outfall-console.service",
     "debian/outfall.sysusers": "usr/lib/sysusers.d/outfall.conf",
     "debian/journald.conf": "usr/lib/systemd/journald.conf.d/60-outfall.conf",
     "mosquitto": "usr/share/outfall/mosquitto",
@@ -102,7 +104,7 @@ def bill_of_materials(wheels: list[Wheel]) -> dict[str, Any]:
     components: dict[str, dict[str, Any]] = {}
     for wheel in wheels:
         about = wheel["metadata"]
-        name, version = about["name"].lower(), about["version"]
+        name, version = re.sub(r"[-_.]+", "-", about["name"]).lower(), about["version"]
         entry = {"type": "library", "name": name, "version": version, "purl": f"pkg:pypi/{name}@{version}"}
         component = components.setdefault(name, entry | {"licenses": licences(about), "hashes": []})
         digest = {"alg": "SHA-256", "content": wheel["download_info"]["archive_info"]["hashes"]["sha256"]}
@@ -121,7 +123,8 @@ def bill_of_materials(wheels: list[Wheel]) -> dict[str, Any]:
 def licences(about: dict[str, Any]) -> list[dict[str, Any]]:
     if "license_expression" in about:
         return [{"expression": about["license_expression"]}]
-    return [{"license": {"name": about["license"]}}] if "license" in about else []
+    classified = [line.split(" :: ")[-1] for line in about.get("classifier", []) if line.startswith("License ::")]
+    return [{"license": {"name": name}} for name in ([about["license"]] if "license" in about else classified)]
 
 
 def payload(root: Path) -> Iterator[Path]:

@@ -41,7 +41,8 @@ def test_every_binary_is_for_the_packages_processor(tree, architecture):
 
 
 def test_the_pins_meet_the_projects_requirements(deploy, pins):
-    for line in tomllib.loads((deploy.parent / "pyproject.toml").read_text())["project"]["dependencies"]:
+    project = tomllib.loads((deploy.parent / "pyproject.toml").read_text())["project"]
+    for line in *project["dependencies"], *project["optional-dependencies"]["console"]:
         wanted = Requirement(line)
         assert pins[wanted.name] in wanted.specifier, "run `make pin`"
 

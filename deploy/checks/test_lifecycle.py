@@ -1,10 +1,12 @@
 """The amd64 package in a scratch Debian: installed, run, upgraded and removed. systemd is there, but is not running."""
 
 import configparser
+import re
 import shutil
 import socket
 import subprocess
 from contextlib import ExitStack, closing
+from urllib.request import urlopen
 
 import pytest
 
@@ -57,6 +59,7 @@ def test_the_life_of_an_installation(system, packages, tmp_path):
     check_installed(system)
     check_unit(system)
     check_first_alert(system, tmp_path)
+    check_console(system)
 
     system.run("echo a model > /var/lib/outfall/flashed.outfall", user="outfall")
     system.run("echo hush > /etc/outfall/password")
@@ -121,6 +124,23 @@ def check_first_alert(system, tmp_path):
         hear.expect("alerts/limit/ph_permit", active=True)
         service.terminate()
         assert service.wait(PATIENCE_S) == 0
+
+
+def check_console(system):
+    """It is off until it is enabled, and its unit's command serves the page with nothing but the package."""
+    assert system.run("systemctl is-enabled outfall-console", ok=False) == "disabled\n"
+    assert system.run("systemd-analyze verify outfall-console.service") == ""
+    system.run("systemd-analyze security --offline=true --threshold=20 outfall-console.service")
+    unit = configparser.ConfigParser(strict=False)
+    unit.read(system.root / UNIT.replace("outfall", "outfall-console"))
+    line = f"CONSOLE_OPTIONS='--port 0'; exec {unit['Service']['ExecStart']}"
+    command = system.command(line, user=unit["Service"]["User"], offline=False)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as console:
+        try:
+            address = re.search(r"http://127\.0\.0\.1:\d+/", console.stdout.readline())[0]
+            assert b"<html" in urlopen(address).read()
+        finally:
+            console.kill()
 
 
 def next_version(package, scratch):

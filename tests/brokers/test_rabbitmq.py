@@ -9,8 +9,8 @@ from urllib.request import urlopen
 import pytest
 
 from outfall.client.session import Session
+from outfall.console import serve_console
 from outfall.site import Broker, load_site
-from outfall_training.console import serve_console
 from outfall_training.demo.printer import Printer
 from outfall_training.demo.scenario import open_demo
 from tests.payloads.gateway import DOUBLE, metric, payload, session

@@ -10,11 +10,11 @@ from urllib.parse import urlsplit
 import msgspec
 import pytest
 
+from outfall.console import serve_console
 from outfall.protocol.messages import Alert, Estimate, LabEntry, Score, Status, TagStatus
 from outfall.protocol.topics import Topics
 from outfall.site import load_site
 from outfall.times import HOUR, format_time
-from outfall_training.console import serve_console
 from tests.console.browsing import open_browser
 from tests.rig import OUTFALL, Listener, outfall, wait_until, write_site
 

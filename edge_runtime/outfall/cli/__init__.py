@@ -19,6 +19,7 @@ DEVICE_COMMANDS = {
     "run": "Run the service",
     "status": "Show a device's health and models, or a fleet's",
     "watch": "Follow alerts and predictions",
+    "console": "Serve the operators' page, for a site or a fleet",
     "lab": "Enter or correct lab results",
     "ack": "Acknowledge an alert",
     "shelve": "Silence an alert for a while, or take it out of service",
@@ -42,7 +43,6 @@ WORKSTATION_COMMANDS = {
     "study": "Compare learners on a table of experiments",
     "predict": "Predict new rows from a study",
     "optimize": "Propose settings from a study",
-    "console": "Serve a read-only page of sites",
 }
 _SHARED_MODULES = {
     **dict.fromkeys(["status", "watch"], "monitoring"),

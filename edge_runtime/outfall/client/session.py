@@ -16,7 +16,7 @@ from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.reasoncodes import ReasonCode
 
 from outfall.errors import OutfallError
-from outfall.protocol.connection import KEEPALIVE_S, Capabilities, explain_error, explain_refusal, new_client
+from outfall.protocol.connection import KEEPALIVE_S, Capabilities, Login, explain_error, explain_refusal, new_client
 from outfall.protocol.messages import HEARTBEAT_S, Status, decode
 from outfall.protocol.requests import AuditEntry, Reply, Request, ShowAudit
 from outfall.protocol.topics import Topics, topic_restorer
@@ -36,6 +36,10 @@ class WrongProtocolError(OutfallError):
     """The broker may speak the other version of MQTT."""
 
 
+class TurnedAwayError(OutfallError):
+    """The broker answered, and would not let this login in."""
+
+
 class Delivery(Struct, frozen=True):
     topic: str
     payload: bytes
@@ -45,7 +49,7 @@ class Delivery(Struct, frozen=True):
 class Session:
     """A context manager. After the first connection, it reconnects and subscribes again by itself."""
 
-    def __init__(self, site: Site, *, replay: bool = False, client_id: str = "") -> None:
+    def __init__(self, site: Site, *, replay: bool = False, client_id: str = "", login: Login | None = None) -> None:
         self.site, self.topics = site, Topics(site.name, replay)
         self.connected = False
         self.capabilities = Capabilities()
@@ -55,7 +59,7 @@ class Session:
         self._unread: deque[Delivery] = deque(maxlen=_MOST_UNREAD)
         self._answers: dict[int, ReasonCode] = {}  # the broker's, by packet id
         self._changed = Condition()
-        self._client = client = new_client(site.broker, client_id or f"outfall-{secrets.token_hex(6)}")
+        self._client = client = new_client(site.broker, client_id or f"outfall-{secrets.token_hex(6)}", login=login)
         client.reconnect_delay_set(1, 2)
         client.on_connect, client.on_message = self._on_connect, self._on_message
         client.on_disconnect = lambda *_: self._refuse(WrongProtocolError, explain_refusal(site.broker, None))
@@ -113,7 +117,7 @@ class Session:
 
     def request(self, request: Request, timeout: float = _PATIENCE_S) -> Reply:
         """Sent again, with the same id, until the device answers. A refusal is raised."""
-        request = replace(request, id=secrets.token_hex(12), by=request.by or _user())
+        request = replace(request, id=request.id or secrets.token_hex(12), by=request.by or _user())
         self.subscribe(self.topics.under("replies"))
         deadline = time.monotonic() + timeout
         while time.monotonic() < deadline:
@@ -141,7 +145,7 @@ class Session:
 
     def _on_connect(self, client: Client, _data: Any, _flags: Any, code: ReasonCode, properties: Any) -> None:
         if code.is_failure:
-            kind = WrongProtocolError if code == "Unsupported protocol version" else OutfallError
+            kind = WrongProtocolError if code == "Unsupported protocol version" else TurnedAwayError
             return self._refuse(kind, explain_refusal(self.site.broker, code))
         try:
             self.capabilities = Capabilities.announced(properties)

@@ -67,8 +67,18 @@ class Capabilities(Struct, frozen=True):
         return found
 
 
-def new_client(broker: Broker, client_id: str = "", *, lasting: bool = False) -> Client:
-    """A `lasting` client has a session that outlives its connection, and acknowledges messages by hand."""
+class Login:
+    """A person's own. With no password it is anonymous. It is no Struct, so that nothing prints or encodes it."""
+
+    def __init__(self, username: str, password: str) -> None:
+        self.username, self.password = username, password
+
+
+def new_client(broker: Broker, client_id: str = "", *, lasting: bool = False, login: Login | None = None) -> Client:
+    """A `lasting` client has a session that outlives its connection, and acknowledges messages by hand.
+
+    With a `login`, no name, password or certificate is taken from the site file or the environment.
+    """
     client = Client(
         CallbackAPIVersion.VERSION2,
         client_id,
@@ -79,7 +89,11 @@ def new_client(broker: Broker, client_id: str = "", *, lasting: bool = False) ->
     )
     client.connect_timeout = 3
     if broker.uses_tls:
-        client.tls_set_context(_tls_context(broker))
+        client.tls_set_context(_tls_context(broker, with_certificate=login is None))
+    if login:
+        if login.password:
+            client.username_pw_set(login.username, _safe_to_send(broker, login.password))
+        return client
     # The environment wins, so that operators can share the device's site file and not its login.
     if username := os.environ.get("OUTFALL_USERNAME", broker.username):
         client.username_pw_set(username, _password(broker))
@@ -109,13 +123,13 @@ def explain_refusal(broker: Broker, code: ReasonCode | None) -> str:
     return f"it gave no answer to MQTT {broker.protocol}; check broker.protocol, and whether this port needs {need}"
 
 
-def _tls_context(broker: Broker) -> "SSLContext":
+def _tls_context(broker: Broker, *, with_certificate: bool) -> "SSLContext":
     import ssl
 
     cert_file = os.environ.get("OUTFALL_CERT_FILE", broker.cert_file)
     try:
         context = ssl.create_default_context(cafile=broker.ca_file)
-        if cert_file:
+        if cert_file and with_certificate:
             context.load_cert_chain(cert_file, os.environ.get("OUTFALL_KEY_FILE", broker.key_file), password="")
     except OSError as error:
         raise OutfallError(
@@ -134,7 +148,11 @@ def _password(broker: Broker) -> str | None:
             raise OutfallError("broker.password_env: that environment variable is not set")
     elif password is None and broker.password_file:
         password = Path(broker.password_file).read_text("utf-8-sig", errors="replace").rstrip("\r\n")
-    if password and not (broker.uses_tls or broker.allow_cleartext_password or _is_loopback(broker.address[0])):
+    return _safe_to_send(broker, password)
+
+
+def _safe_to_send(broker: Broker, password: str | None) -> str | None:
+    if password and not (broker.uses_tls or broker.allow_cleartext_password or is_loopback(broker.address[0])):
         raise OutfallError(
             f"broker: the password would cross the network to {broker.url} in clear; "
             "use mqtts://, or set allow_cleartext_password = true"
@@ -142,7 +160,7 @@ def _password(broker: Broker) -> str | None:
     return password
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

@@ -24,7 +24,7 @@ def run(arguments: Namespace) -> None:
     printer = Printer()
     with open_demo(printer, arguments.speed) as scenario, ExitStack() as stack:
         if arguments.console:
-            from outfall_training.console import serve_console  # late, as Flask takes a while to load
+            from outfall.console import serve_console  # late, as Flask takes a while to load
 
             address = stack.enter_context(serve_console([scenario.workspace.site], port=0, replay=True))
             printer.outcome(f"The console is at {address}")

@@ -5,9 +5,9 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from outfall.cli.arguments import add_replay
+from outfall.errors import OutfallError
 from outfall.protocol.connection import new_client
 from outfall.site import load_site, site_files
-from outfall_training.console import serve_console
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -17,6 +17,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    try:
+        from outfall.console import serve_console
+    except ModuleNotFoundError as error:
+        raise OutfallError(
+            f"`outfall console` needs the extra outfall[console] ({error.name} is missing); "
+            'run pip install ".[console]" in Outfall\'s folder'
+        ) from None
     files = {file.resolve(): file for path in arguments.sites for file in site_files(path)}
     sites = [load_site(file) for file in files.values()]
     for site in sites:

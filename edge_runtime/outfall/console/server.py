@@ -9,10 +9,10 @@ import msgspec
 from flask import Flask, Response, request
 from werkzeug.serving import WSGIRequestHandler, make_server
 
+from outfall.console.feed import Feed
+from outfall.console.page import Panel, panels_of, summary_of
 from outfall.errors import OutfallError
 from outfall.site import Site
-from outfall_training.console.feed import Feed
-from outfall_training.console.page import Panel, panels_of, summary_of
 
 _HOST = "127.0.0.1"
 _HEADERS = {

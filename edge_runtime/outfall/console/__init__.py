@@ -1,5 +1,5 @@
 """A read-only page of sites, fed by their MQTT topics."""
 
-from outfall_training.console.server import serve_console
+from outfall.console.server import serve_console
 
 __all__ = ["serve_console"]

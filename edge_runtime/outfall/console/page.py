@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from outfall.console.feed import Feed, Point, Trend
 from outfall.protocol.messages import Alert, Estimate, Score, Status
 from outfall.site import Limit
 from outfall.times import SECOND, roughly, to_datetime
-from outfall_training.console.feed import Feed, Point, Trend
 
 _SLACK_S = 3
 
