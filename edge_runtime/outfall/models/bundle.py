@@ -24,7 +24,8 @@ from outfall.engine.prediction import PredictorSpec
 from outfall.engine.sensors.checks import SensorChecks
 from outfall.engine.stage import Outputs
 from outfall.errors import OutfallError, describe_failure
-from outfall.site import Site
+from outfall.site import Site, Tag
+from outfall.site.renames import name_now
 from outfall.units import same_unit
 
 T = TypeVar("T")
@@ -136,7 +137,7 @@ class Bundle:
         return Model(self.id, parameters.profiles, parameters.predictors, parameters.detectors, Graphs(self))
 
     def model_for(self, site: Site) -> Model:
-        return _fitting_part(self.model, self.manifest.site, site)
+        return _fitting_part(*_renamed(self.model, self.manifest.site, site), site)
 
     def verified_model(self, site: Site, *, in_part: bool = False) -> Model:
         """The model, once it is known to fit the site and to give here what it gave at training.
@@ -184,6 +185,40 @@ def _agree(actual: Floats, expected: Floats) -> bool:
     scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
     close = np.isclose(actual, expected, rtol=0, atol=_CHECK_TOLERANCE * scale, equal_nan=True)
     return bool((~close).mean() <= _CHECK_ROWS_THAT_MAY_DIFFER)
+
+
+def _renamed(model: Model, trained: Site, site: Site) -> tuple[Model, Site]:
+    """The model and the site that it was trained for, with the names that their tags have now."""
+    names = {old: now for old in trained.tags if (now := name_now(site.tags, old)) and now not in trained.tags}
+    if not names or len(set(names.values())) < len(names):
+        return model, trained
+
+    def new(name: str) -> str:
+        return names.get(name, name)
+
+    def tag(old: Tag) -> Tag:
+        composite = old.composite
+        return replace(old, composite=composite and replace(composite, flow=composite.flow and new(composite.flow)))
+
+    def predictor(spec: PredictorSpec) -> PredictorSpec:
+        inputs = spec.ensemble.inputs
+        inputs = replace(inputs, tags=[*map(new, inputs.tags)], aged=inputs.aged and new(inputs.aged))
+        return replace(spec, ensemble=replace(spec.ensemble, inputs=inputs))
+
+    renamed = Site(
+        trained.name,
+        trained.step,
+        {new(name): tag(old) for name, old in trained.tags.items()},
+        trained.timezone,
+        predictions={
+            name: replace(one, target=new(one.target), inputs=tuple(map(new, one.inputs)))
+            for name, one in trained.predictions.items()
+        },
+        detectors={name: replace(one, inputs=tuple(map(new, one.inputs))) for name, one in trained.detectors.items()},
+    )
+    profiles = {new(name): profile for name, profile in model.profiles.items()}
+    predictors = {name: predictor(spec) for name, spec in model.predictors.items()}
+    return replace(model, profiles=profiles, predictors=predictors), renamed
 
 
 def _fitting_part(model: Model, trained: Site, site: Site) -> Model:

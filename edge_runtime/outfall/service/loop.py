@@ -24,6 +24,7 @@ from outfall.service.outbox import Outbox
 from outfall.service.publisher import Publisher
 from outfall.service.status import Heartbeat
 from outfall.site import Site
+from outfall.site.renames import name_now
 from outfall.store.alerts import AlertStore
 from outfall.store.folder import StateFolder
 from outfall.store.journal import Journal
@@ -39,7 +40,7 @@ _LONGEST_START_S = 1800  # a migration, or a year's window, may take minutes on 
 class Service:
     def __init__(self, site: Site, state: Path, model: Path | None, *, replay: bool, clock: Clock) -> None:
         _notify_systemd(f"EXTEND_TIMEOUT_USEC={_LONGEST_START_S * 10**6}")
-        self._site, self._replay, self._clock = site, replay, clock
+        self._replay, self._clock = replay, clock
         self._topics = topics = Topics(site.name, replay)
         self._own = topics.root + "/"
         self._folder = folder = StateFolder(state, replay=replay)
@@ -49,25 +50,34 @@ class Service:
         self._labs = labs = LabStore(folder, site, journal.labs_seen)
         self._databases = store.database, labs.database, journal.database
         self.deployment = deployment = Deployment(site, folder, journal, labs, model)
-        self.plant = plant = deployment.plant
-        plant.alarms = store.alarms
-        plant.maintenance = {tag: until for tag, until in store.notes.maintenance.items() if tag in site.tags}
         self._link = link = Link(site, topics, topics.client_id, self)
         self._outbox = Outbox(store, link, topics)
-        self._publisher = Publisher(site, topics, link)
-        self._intake = intake = Intake(plant, labs)
-        self._filters = service_subscriptions(site, topics, intake.router.filters)
         self._dispatcher = Dispatcher(store)
         self._handlers = Handlers(deployment, store, journal, labs, link, clock, rehearsal=replay)
-        self._handlers.register(self._dispatcher, intake, self.now)
         if replay:
             self._dispatcher.serve(ReplaySteps, self._rehearse)
         self._self_check = SelfCheck(folder, self._databases, store, deployment, link, self._outbox, clock)
-        self.heartbeat = Heartbeat(deployment, store, labs, intake, self._publisher, clock, rehearsal=replay)
         self._replies: list[Reply] = []
-        self._flush_every = max(site.scan // 3, SECOND)
         self._kept_house = self._flushed = clock.elapsed()
         self._checkpointed = journal.position
+        self._wire()
+
+    def _wire(self) -> None:
+        """Builds all that depends on the settings that a flash can change."""
+        deployment, store, labs = self.deployment, self.store, self._labs
+        self.plant = plant = deployment.plant
+        self._site = site = store.alarms.site = plant.site
+        plant.alarms = store.alarms
+        paused = ((name_now(site.tags, tag), until) for tag, until in store.notes.maintenance.items())
+        plant.maintenance = {tag: until for tag, until in paused if tag}
+        self._publisher = Publisher(site, self._topics, self._link)
+        self._intake = intake = Intake(plant, labs)
+        self._filters = service_subscriptions(site, self._topics, intake.router.filters)
+        self._handlers.register(self._dispatcher, intake, self.now)
+        self.heartbeat = Heartbeat(
+            deployment, store, labs, intake, self._publisher, self._clock, rehearsal=self._replay
+        )
+        self._flush_every = max(site.scan // 3, SECOND)
 
     def now(self) -> int:
         """In a rehearsal, the time comes from the readings."""

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from outfall.errors import suggest
 from outfall.site.limits import Alternative, Limit
 from outfall.site.notify import Rule
+from outfall.site.renames import check_earlier_names
 from outfall.site.tables import Broker, Detector, Device, Format, Maintenance, Prediction, Tag, Trigger, Updates
 from outfall.times import DAY, MINUTE, SECOND, Duration, from_datetime, to_datetime
 
@@ -52,6 +53,7 @@ class Site(Struct, frozen=True, omit_defaults=True):
             if not (name.strip() and name.isprintable() and len(name) <= _LONGEST_NAME):
                 raise ValueError(f"the name {name[:40]!r} must be 1 to {_LONGEST_NAME} printable characters")
         self._check_timezone()
+        check_earlier_names(self.tags)
         self._check_references()
 
     @property
@@ -125,7 +127,7 @@ class Site(Struct, frozen=True, omit_defaults=True):
         return Site(
             self.name,
             self.step,
-            {name: replace(tag, description="", **unrouted) for name, tag in self.tags.items()},
+            {name: replace(tag, description="", was=(), **unrouted) for name, tag in self.tags.items()},
             self.timezone,
             device=Device(self.device.lateness),
             predictions=self.predictions,

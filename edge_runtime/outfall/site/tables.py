@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from msgspec import Struct, field, structs
 
 from outfall.times import Duration
-from outfall.units import unit_key
+from outfall.units import same_unit, unit_key
 
 SPARKPLUG = "spBv1.0/"  # how its topics start
 PUBLIC_KEY = re.compile(r"\s*outfall-ed25519 ([A-Za-z0-9+/]{43}=)(\s.*)?", re.DOTALL)  # a comment may follow
@@ -47,6 +47,18 @@ class Scale(Struct, frozen=True):
                 raise ValueError(f"`{key}` must be two different, finite numbers")
 
 
+class Conversion(Struct, frozen=True, forbid_unknown_fields=True):
+    """From an earlier unit to the tag's: value × factor + offset."""
+
+    unit: str
+    factor: float
+    offset: float = 0
+
+    def __post_init__(self) -> None:
+        if not (0 < self.factor < math.inf and math.isfinite(self.offset)):
+            raise ValueError("factor must be above 0, and offset a number; from g/L to mg/L the factor is 1000")
+
+
 class Tag(Struct, frozen=True, omit_defaults=True):
     """[tags.NAME]: one measured quantity, where it comes from, and how to read it."""
 
@@ -74,6 +86,8 @@ class Tag(Struct, frozen=True, omit_defaults=True):
     lab_every: Duration | None = None  # default: as often as in the training history
     composite: Composite | None = None
 
+    was: tuple[str | Conversion, ...] = ()  # earlier names, and earlier units
+
     def __post_init__(self) -> None:
         if self.sensor_range and not self.sensor_range[0] < self.sensor_range[1]:
             raise ValueError("sensor_range must be [lowest, highest]")
@@ -85,12 +99,22 @@ class Tag(Struct, frozen=True, omit_defaults=True):
             raise ValueError("stuck_after must be longer than 0, and is for sensors; lab results have lab_every")
         if self.rebirth and self.topic is not None and not self.is_sparkplug:
             raise ValueError(f"rebirth is for Sparkplug tags, whose topic starts with {SPARKPLUG}")
+        if any(same_unit(one.unit, self.unit) for one in self.conversions):
+            raise ValueError(f"was converts from {self.unit!r}, which is the unit now; give the earlier one")
         if self.is_sparkplug:
             structs.force_setattr(self, "on_change", True)
 
     @property
     def is_sparkplug(self) -> bool:
         return self.topic is not None and self.topic.startswith(SPARKPLUG)
+
+    @property
+    def earlier_names(self) -> list[str]:
+        return [one for one in self.was if isinstance(one, str)]
+
+    @property
+    def conversions(self) -> list[Conversion]:
+        return [one for one in self.was if isinstance(one, Conversion)]
 
     @property
     def unit_key(self) -> list[tuple[str, int]]:

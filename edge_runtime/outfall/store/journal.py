@@ -64,6 +64,11 @@ class Journal:
         self.labs_seen = labs_seen
         self._unstored.append(block)
 
+    def follow(self, site: Site) -> None:
+        """Goes on with other settings."""
+        self._unstored = [self._columns.rearrange(block, site) for block in self._unstored]
+        self._site, self._columns = site, Columns.of(site)
+
     def flush(self, grid: GridState) -> None:
         """Stores the closed scans, and those that are still open."""
         self._knows_its_end = self._knows_its_end or self._find_end()
@@ -107,11 +112,10 @@ class Journal:
             yield from self._read("position = ?", position)
         yield from (one for one in self.entries(self._packed) if one.block.end > start and one.block.start < end)
 
-    def blocks(self, after: int) -> Iterator[Block]:
-        """The scans beyond a position, laid out as the site file is now, in blocks that are quick to run."""
-        return join_blocks(
-            (one.columns.rearrange(one.block, self._site) for one in self.entries(after)), DEVICE_BLOCK_ROWS
-        )
+    def blocks(self, after: int, site: Site | None = None) -> Iterator[Block]:
+        """The scans beyond a position, laid out for `site` or the running one, in blocks that are quick to run."""
+        moved = (one.columns.rearrange(one.block, site or self._site) for one in self.entries(after))
+        return join_blocks(moved, DEVICE_BLOCK_ROWS)
 
     def _read(self, where: str, *values: int) -> Iterator[Entry]:
         query = f"SELECT position, layouts.layout, labs_seen, end, block FROM {_WITH_LAYOUTS} WHERE {where}"

@@ -1,5 +1,6 @@
 """labs.db: every lab result as it was entered, corrections included."""
 
+import json
 import sqlite3
 from itertools import count
 from typing import Literal
@@ -8,13 +9,14 @@ from msgspec import Struct
 
 from outfall.readings import LabResult
 from outfall.site import Site
-from outfall.store.columns import is_same_unit
+from outfall.store.columns import result_now
 from outfall.store.database import Database
 from outfall.store.folder import StateFolder
 
 MOST_RESULTS = 200_000
 Origin = Literal["mqtt", "undated", "sheet", "typed", ""]  # format 1 did not say
 
+_ANY_OF = "tag IN (SELECT value FROM json_each(?))"
 _FORMAT_1 = """
 CREATE TABLE results (number INTEGER PRIMARY KEY, tag TEXT, sampled INTEGER, value REAL, known INTEGER);
 CREATE INDEX by_sample ON results (tag, sampled)
@@ -51,20 +53,22 @@ class LabStore:
         """Those that share a stamp. Results in another unit than the tag's are no part of them."""
         samples = []
         for sampled in count(stamp):
-            entries = self._select("tag = ? AND sampled = ? ORDER BY number", tag, sampled)
+            entries = self._select(f"{_ANY_OF} AND sampled = ? ORDER BY number", self._names(tag), sampled)
             entries += [entry for _, entry in self._unstored.get((tag, sampled), ())]
-            if not (entries := list(filter(self.is_current, entries))):
+            if not (entries := self._current(entries)):
                 break
             samples.append(Sample(sampled, entries))
         return samples
 
     def newest_sample(self, tag: str) -> int:
         if tag not in self._newest:
-            self._newest[tag] = int(self.database.scalar("SELECT max(sampled) FROM results WHERE tag = ?", tag) or 0)
+            query = f"SELECT max(sampled) FROM results WHERE {_ANY_OF}"
+            self._newest[tag] = int(self.database.scalar(query, self._names(tag)) or 0)
         return self._newest[tag]
 
     def last_undated(self, tag: str) -> StoredResult | None:
-        return next(iter(self._select("tag = ? AND origin IN ('undated', '') ORDER BY number DESC LIMIT 1", tag)), None)
+        where = f"{_ANY_OF} AND origin IN ('undated', '') ORDER BY number DESC LIMIT 1"
+        return next(iter(self._current(self._select(where, self._names(tag)))), None)
 
     def add(self, result: LabResult, origin: Origin) -> None:
         self.last += 1
@@ -93,11 +97,18 @@ class LabStore:
         return self._select("number > ? AND number <= ? ORDER BY number", after, through)
 
     def results(self, after: int = 0, through: int = 2**62) -> list[LabResult]:
-        """Those that the site file still has a tag for, in the same unit."""
-        return [entry.result for entry in self.entries(after, through) if self.is_current(entry)]
+        """Those that the site file still has a tag for, under its name and in its unit."""
+        return [entry.result for entry in self._current(self.entries(after, through))]
 
-    def is_current(self, entry: StoredResult) -> bool:
-        return self._site.is_lab(entry.tag) and is_same_unit(entry.unit, self._site.tags[entry.tag].unit)
+    def follow(self, site: Site) -> None:
+        self._site, self._newest = site, {}
+
+    def _current(self, entries: list[StoredResult]) -> list[StoredResult]:
+        return [now for entry in entries if (now := result_now(self._site, entry, entry.unit))]
+
+    def _names(self, tag: str) -> str:
+        """For `_ANY_OF`."""
+        return json.dumps([tag, *self._site.tags[tag].earlier_names])
 
     def _select(self, where: str, *values: object) -> list[StoredResult]:
         query = f"SELECT tag, sampled, value, known, censored, unit, origin FROM results WHERE {where}"

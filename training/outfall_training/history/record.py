@@ -20,8 +20,9 @@ from outfall.files import write_atomically
 from outfall.protocol.transfer import PAGE_BYTES
 from outfall.readings import LabResult
 from outfall.site import Site
+from outfall.site.renames import name_now, successor
 from outfall.store.alerts import Verdict
-from outfall.store.columns import is_same_unit
+from outfall.store.columns import result_now
 from outfall.store.record import BlockRun, ResultsPage, ScansPage
 from outfall.times import DAY, format_time
 from outfall_training.history.series import Episode, History, Series
@@ -79,8 +80,8 @@ class SiteRecord:
         self.verdicts: list[Verdict] = page.verdicts
         self.results: list[LabResult] = []
         for entry in page.labs:
-            if site.is_lab(entry.tag) and is_same_unit(entry.unit, site.tags[entry.tag].unit):
-                self.results.append(entry.result)
+            if result := result_now(site, entry.result, entry.unit):
+                self.results.append(result)
             else:
                 self._other_units[entry.tag, entry.unit] += 1
         self.left_out = [
@@ -148,11 +149,14 @@ class SiteRecord:
             yield columns.rearrange(block, self._site)
 
     def _why_left_out(self, tag: str, unit: str, count: int) -> str:
-        now = self._site.tags.get(tag)
-        if now is None:
-            why = "which the site file does not have"
+        tags = self._site.tags
+        if (now := name_now(tags, tag)) is None:
+            why = f'which the site file does not have; if it was renamed, give the new tag was = ["{tag}"]'
+        elif successor(tags, tag, unit) is None:
+            mend = f'to convert them, add {{ unit = "{unit}", factor = ... }} to its `was`'
+            why = f"which were recorded in {unit}, not {tags[now].unit}; {mend}"
         else:
-            why = "which is no lab tag now" if unit == now.unit else f"which were recorded in {unit}, not {now.unit}"
+            why = f"which were recorded beside those of {now}" if now != tag else "which is no lab tag now"
         return f"Left out {counted(count, 'value')} of {tag}, {why}"
 
 
