@@ -6,7 +6,10 @@ import msgspec
 
 from outfall.protocol import messages, requests
 
-COMMANDS = requests.Acknowledge, requests.Shelve, requests.Maintain, requests.EnterResults
+COMMANDS = (
+    *(requests.Acknowledge, requests.AcknowledgeSeveral, requests.Shelve, requests.Maintain),
+    *(requests.EnterResults, requests.WithdrawResult),
+)
 TYPES = {
     "status": messages.Status,
     "predictions": messages.Estimate,

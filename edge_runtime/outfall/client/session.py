@@ -58,6 +58,8 @@ class Session:
         self._restore = topic_restorer([])
         self._unread: deque[Delivery] = deque(maxlen=_MOST_UNREAD)
         self._answers: dict[int, ReasonCode] = {}  # the broker's, by packet id
+        self._awaited: str | None = None  # the topic of the reply to our last request
+        self._query_routes = deque(["queries", "commands"])  # an older access list or device knows only the second
         self._changed = Condition()
         self._client = client = new_client(site.broker, client_id or f"outfall-{secrets.token_hex(6)}", login=login)
         client.reconnect_delay_set(1, 2)
@@ -118,23 +120,38 @@ class Session:
     def request(self, request: Request, timeout: float = _PATIENCE_S) -> Reply:
         """Sent again, with the same id, until the device answers. A refusal is raised."""
         request = replace(request, id=request.id or secrets.token_hex(12), by=request.by or _user())
+        self._awaited = self.topics.of("replies", request.id)
         self.subscribe(self.topics.under("replies"))
+        routes = self._query_routes if request.is_query else deque(["commands"])
         deadline = time.monotonic() + timeout
         while time.monotonic() < deadline:
             if self._wait(lambda: self.connected, _RESEND_S):
-                self.publish(self.topics.of("commands", request.action), msgspec.json.encode(request))
+                self._send(request, routes)
             for message in self.listen(_RESEND_S):
-                if message.topic == self.topics.of("replies", request.id) and (reply := decode(message.payload, Reply)):
+                if message.topic == self._awaited and (reply := decode(message.payload, Reply)):
                     if not reply.ok:
                         raise OutfallError(f"{self.site.name} refused: {reply.message}")
                     return reply
+            routes.rotate()
         raise NoAnswerError(
-            f"{self.site.name} did not confirm within {timeout:g} s; see whether it is online with `outfall status`, "
-            f"and that the broker lets this login write {self.topics.under('commands')}"
+            f"{self.site.name} did not {'answer' if request.is_query else 'confirm'} within {timeout:g} s; "
+            "see whether it is online with `outfall status`, and that the broker lets this login write "
+            + self.topics.under("queries" if request.is_query else "commands")
         )
 
     def audit_trail(self) -> list[AuditEntry]:
         return msgspec.convert(self.request(ShowAudit()).data, list[AuditEntry])
+
+    def _send(self, request: Request, routes: deque[str]) -> None:
+        """By the first route that the broker does not refuse."""
+        refusals = {}
+        for _ in range(len(routes)):
+            try:
+                return self.publish(self.topics.of(routes[0], request.action), msgspec.json.encode(request))
+            except OutfallError as refusal:
+                refusals[routes[0]] = refusal
+                routes.rotate()
+        raise refusals.get("queries") or refusals["commands"]
 
     def _confirm(self, packet: int | None, what: str) -> None:
         """Over a dropped link there is no answer, and the client repeats the action once it is back."""
@@ -163,7 +180,9 @@ class Session:
     def _on_message(self, _client: Client, _data: Any, message: MQTTMessage) -> None:
         with suppress(UnicodeDecodeError):  # a topic that is not text would end paho's thread
             delivery = Delivery(self._restore(message.topic), bytes(message.payload), message.retain)
-            self._update(lambda: self._unread.append(delivery))
+            is_reply = delivery.topic.startswith(self.topics.of("replies") + "/")
+            if not is_reply or self._awaited in (None, delivery.topic):  # others' answers are large, and would pile up
+                self._update(lambda: self._unread.append(delivery))
 
     def _answered(self, packet: int, code: ReasonCode) -> None:
         self._update(lambda: self._answers.update({packet: code}))

@@ -17,6 +17,7 @@ Seconds = Annotated[float, Meta(ge=0, le=366 * 86_400)]
 class Request(Message, kw_only=True):
     action: ClassVar[str]
     audited: ClassVar[bool] = True  # if so, it is recorded, and a repeat of its id only gets the same reply
+    is_query: ClassVar[bool] = False  # if so, it changes nothing, and is also taken on `queries/<action>`
 
     id: RequestId = ""
     by: Text = ""
@@ -32,8 +33,18 @@ class Reply(Message):
 class Acknowledge(Request):
     action = "ack"
 
-    alert: Text  # KIND/NAME
+    alert: Text  # KIND/NAME, or the id of an alert, past or present
     real: bool | None = None  # the operator's verdict on an event
+    note: Text = ""
+
+
+class AcknowledgeSeveral(Request):
+    """If one of them is not known, none is acknowledged."""
+
+    action = "ack-several"
+
+    alerts: Annotated[tuple[Text, ...], Meta(max_length=1000)] = ()  # each as in `ack`
+    ended: bool = False  # also all that have ended unacknowledged
     note: Text = ""
 
 
@@ -69,6 +80,16 @@ class EnterResults(Request):
 
     results: Annotated[list[EnteredResult], Meta(max_length=MOST_RESULTS_AT_ONCE)]
     from_file: bool = False  # a sheet repeats old results, which must not undo their corrections
+    note: Text = ""
+
+
+class WithdrawResult(Request):
+    action = "withdraw"
+
+    tag: Text
+    sampled: Text
+    was: float | None = None  # picks one of several samples with this time
+    note: Text = ""
 
 
 class ShowAudit(Request):

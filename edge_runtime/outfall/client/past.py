@@ -1,0 +1,154 @@
+"""A device's past. Each function asks for as many pages as it takes. Times are milliseconds, in (start, end]."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from math import ceil
+from typing import Any, TypeVar, get_args
+
+import msgspec
+from msgspec import UNSET, Struct
+from msgspec.structs import replace
+
+from outfall.client.session import Session
+from outfall.client.trends import join_pages
+from outfall.protocol.messages import Kind, PermitFigure, Severity
+from outfall.protocol.queries import (
+    END_OF_TIME,
+    MOST_BUCKETS,
+    MOST_TRENDS,
+    Change,
+    Coverage,
+    Page,
+    Query,
+    Result,
+    ShowAlerts,
+    ShowCoverage,
+    ShowPermits,
+    ShowResults,
+    ShowTrends,
+    Trend,
+)
+from outfall.times import parse_time
+
+T = TypeVar("T")
+
+
+class Occurrence(Struct, frozen=True):
+    """One alert id, from when it was raised to the last that anyone said of it."""
+
+    changes: list[Change]  # oldest first. Of refreshes that follow each other, the device keeps the last
+
+    @property
+    def last(self) -> Change:
+        return self.changes[-1]
+
+    @property
+    def raised(self) -> int:
+        return parse_time(self.last.raised)
+
+    @property
+    def ended(self) -> int | None:
+        ending = None
+        for change in self.changes:
+            ending = None if change.active else ending or change
+        return parse_time(ending.time) if ending else None
+
+    @property
+    def was_raised(self) -> bool:
+        """An alarm that is shelved beforehand gets an id too."""
+        return any(change.active or change.state == "returned" for change in self.changes)
+
+    @property
+    def severity(self) -> Severity:
+        """The highest that it reached."""
+        return max((change.severity for change in self.changes), key=get_args(Severity).index)
+
+    @property
+    def acknowledgement(self) -> Change | None:
+        """The first."""
+        pairs = zip(self.changes, self.changes[1:], strict=False)
+        steps = ("unacknowledged", "acknowledged"), ("returned", "normal")
+        return next((new for old, new in pairs if new.by is not None and (old.state, new.state) in steps), None)
+
+    @property
+    def real(self) -> bool | None:
+        """The latest verdict."""
+        return next((change.real for change in reversed(self.changes) if change.real is not UNSET), None)
+
+
+def changes(
+    session: Session,
+    start: int = 0,
+    end: int = END_OF_TIME,
+    *,
+    alert: str = "",
+    kind: Kind | None = None,
+    newest: int = 0,
+) -> Iterator[Change]:
+    """Every change of the alerts that stood in the span, oldest first. `alert` is an id or KIND/NAME."""
+    return _items(session, ShowAlerts(alert, kind, newest, start=start, end=end), Change)
+
+
+def alerts(
+    session: Session,
+    start: int = 0,
+    end: int = END_OF_TIME,
+    *,
+    alert: str = "",
+    kind: Kind | None = None,
+    newest: int = 0,
+) -> list[Occurrence]:
+    """The same, alert by alert. With `newest`, only so many."""
+    by_id: dict[str, list[Change]] = {}
+    for change in changes(session, start, end, alert=alert, kind=kind, newest=newest):
+        by_id.setdefault(change.id, []).append(change)
+    return [Occurrence(story) for story in by_id.values()]
+
+
+def trends(session: Session, series: Sequence[str], start: int, end: int, buckets: int = 500) -> dict[str, Trend]:
+    """Of each `tags/NAME`, `predictions/NAME` or `detections/NAME`: about two points for each of so many buckets.
+
+    A lab tag gives its results, under their sampling times.
+    """
+    site = session.site
+    bucket = max(ceil((end - start) / min(buckets, MOST_BUCKETS) / site.scan), 1) * site.scan
+    pages: dict[str, list[Trend]] = {name: [] for name in series}
+    for first in range(0, len(pages), MOST_TRENDS):
+        query = ShowTrends(bucket, list(pages)[first : first + MOST_TRENDS], start=start, end=end)
+        for trend in _items(session, query, Trend):
+            pages.get(trend.series, []).append(trend)
+    return {name: join_pages(site, name, parts, bucket) for name, parts in pages.items()}
+
+
+def lab_results(session: Session, start: int = 0, end: int = END_OF_TIME, *, tag: str = "") -> list[Result]:
+    """In order of sampling time."""
+    return sorted(_items(session, ShowResults(tag, start=start, end=end), Result), key=lambda one: one.sampled)
+
+
+def permits(session: Session, start: int = 0, end: int = END_OF_TIME) -> list[PermitFigure]:
+    """The final figures of the windows that ended in the span. The running ones are in the status."""
+    figures = _items(session, ShowPermits(start=start, end=end), PermitFigure)
+    return sorted(figures, key=lambda figure: (figure.limit, parse_time(figure.end)))
+
+
+def coverage(session: Session, start: int, end: int) -> Coverage:
+    spans, usable = list[tuple[int, int]](), Counter[str]()
+    for page in _items(session, ShowCoverage(start=start, end=end), Coverage):
+        spans += page.recorded
+        usable.update(page.usable)
+    joined: list[tuple[int, int]] = []
+    for since, until in sorted(spans):
+        if joined and since <= joined[-1][1]:
+            joined[-1] = joined[-1][0], max(until, joined[-1][1])
+        else:
+            joined.append((since, until))
+    return Coverage(joined, dict(usable))
+
+
+def _items(session: Session, query: Query, kind: type[T]) -> Iterator[T]:
+    while True:
+        page = msgspec.convert(session.request(query).data, Page[Any])
+        yield from (msgspec.convert(item, kind) for item in page.items)
+        if page.next is None:
+            return
+        query = replace(query, after=page.next)
