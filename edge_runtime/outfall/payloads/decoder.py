@@ -6,14 +6,26 @@ from collections.abc import Mapping
 import msgspec
 from msgspec.structs import replace
 
-from outfall.payloads.documents import DocumentDecoder
-from outfall.payloads.frames import TOO_DEEP, WHOLE, Frame, Memo, TimeParser, UndecodableError, check_size, quote
-from outfall.payloads.quality import OPC_UA_GOOD
+from outfall.payloads.documents import TIME_KEYS, DocumentDecoder
+from outfall.payloads.frames import (
+    TOO_DEEP,
+    WHOLE,
+    Frame,
+    Memo,
+    TimeParser,
+    UndecodableError,
+    Wanted,
+    check_size,
+    quote,
+)
+from outfall.payloads.opcua import DataSetDecoder
 from outfall.site import Format
 from outfall.values import parse_number
 
 _parse_json = msgspec.json.Decoder().decode
-_STRING_OR_NAN = re.compile(r'("(?:[^"\\]|\\.)*+"?)|[+-]?\b(?:nan|inf(?:inity)?)\b', re.IGNORECASE | re.DOTALL)
+_LOOSE = re.compile(  # a string, which is left alone; a point with no digit on one side; a word for no number
+    r'("(?:[^"\\]|\\.)*+"?)|((?<=\d)\.(?!\d)|(?<!\d)\.(?=\d))|[+-]?\b(?:nan|inf(?:inity)?)\b', re.IGNORECASE | re.DOTALL
+)
 
 PRESETS = {  # well-known gateways, as settings of the one JSON decoder
     "json": Format(),
@@ -21,25 +33,22 @@ PRESETS = {  # well-known gateways, as settings of the one JSON decoder
     "siemens": Format(good=(2, 3)),
     "telegraf": Format(fields="fields", labels="tags"),
     "neuron": Format(fields="values"),
-    "opcua": Format(
-        records="Messages",
-        fields="Payload",
-        name=("DataSetWriterId", "DataSetWriterName"),
-        value=("Value", "Body"),
-        quality=("Status", "StatusCode"),
-        good=OPC_UA_GOOD,
-    ),
     "advantech": Format(time="t", quality="q"),
     "chirpstack": Format(fields="object"),
+    "thingsstack": Format(time=(*TIME_KEYS, "received_at")),
 }
 _IDENTIFYING_KEYS = [
-    ("siemens", {"vals", "seq"}),
-    ("siemens", {"records", "seq"}),
+    ("siemens", {"vals"}),
     ("telegraf", {"fields", "name", "tags"}),
     ("neuron", {"node", "group", "timestamp"}),
     ("opcua", {"Messages"}),
     ("opcua", {"Payload", "Status"}),
+    ("opcua", {"Payload", "MessageType"}),
+    ("opcua", {"Payload", "SequenceNumber"}),
+    ("opcua", {"Payload", "MetaDataVersion"}),
     ("opcua", {"DataSetWriterId"}),
+    ("opcua", {"DataSetWriterName"}),
+    ("thingsstack", {"end_device_ids"}),
     ("advantech", {"s", "t", "q", "c"}),
     ("chirpstack", {"deviceInfo", "fPort"}),
 ]
@@ -47,7 +56,8 @@ _IDENTIFYING_KEYS = [
 
 class Decoder:
     def __init__(self, formats: Mapping[str, Format], time_parser: TimeParser) -> None:
-        self._documents = {name: DocumentDecoder(form, time_parser) for name, form in {**PRESETS, **formats}.items()}
+        self._documents: dict[str, DocumentDecoder | DataSetDecoder] = {"opcua": DataSetDecoder(time_parser)}
+        self._documents |= {name: DocumentDecoder(form, time_parser) for name, form in {**PRESETS, **formats}.items()}
         self._lines = {
             name: DocumentDecoder(replace(form, name="name", fields="fields", labels="tags", time="time"), time_parser)
             for name, form in {"influx": Format(), **formats}.items()
@@ -55,10 +65,10 @@ class Decoder:
         self._recognised = Memo(recognise)
         self.formats = [*self._documents, "influx"]
 
-    def decode(self, payload: bytes, form: str | None = None) -> tuple[str, list[Frame]]:
+    def decode(self, payload: bytes, form: str | None = None, wanted: Wanted | None = None) -> tuple[str, list[Frame]]:
         """The format's name, and what the message holds. With no `form`, the format is recognised."""
         check_size(length=len(payload))
-        if form == "influx":
+        if form == "influx" or (payload[:1].isalpha() and b"=" in payload[2:]):
             return self._influx(_text(payload), form)
         try:
             document = _parse_json(payload)
@@ -72,19 +82,29 @@ class Decoder:
         if not isinstance(document, dict | list):
             return "bare", [Frame({WHOLE: document})]
         form = form or self._recognise(document)
-        return form, self._documents[form].decode(document)
+        return form, self._documents[form].decode(document, wanted)
 
     def _recognise(self, document: object) -> str:
         if isinstance(document, dict) and "metrics" in document and len(document) == 1:  # Telegraf's batch
             document = document["metrics"]
+        elif isinstance(document, dict) and "records" in document and _holds_siemens_values(document["records"]):
+            return "siemens"
         if isinstance(document, list) and document:
             document = document[0]
-        return self._recognised[tuple(document)] if isinstance(document, dict) else "json"
+        form = self._recognised[tuple(document)] if isinstance(document, dict) else "json"
+        return "json" if form == "siemens" and not _holds_siemens_values([document]) else form
 
     def _influx(self, text: str, form: str | None) -> tuple[str, list[Frame]]:
         from outfall.payloads.influx import parse_lines
 
         return "influx", self._lines.get(form or "", self._lines["influx"]).decode(parse_lines(text))
+
+
+def _holds_siemens_values(records: object) -> bool:
+    match records:
+        case [{"vals": [{"id": _}, *_]}, *_]:
+            return True
+    return False
 
 
 def _text(payload: bytes) -> str:
@@ -101,13 +121,19 @@ def _bare(text: str) -> tuple[str, list[Frame]]:
 
 
 def _parse_loose_json(text: str) -> object:
-    """Devices print a failed sensor as `nan` or `inf`. That is not JSON, but the other fields are healthy."""
+    """Devices print a failed sensor as `nan` or `inf`, and 3 as `3.`. That is not JSON, but the rest is healthy."""
     import json
 
     try:
-        return json.loads(_STRING_OR_NAN.sub(lambda match: match[1] or "null", text))
+        return json.loads(_LOOSE.sub(_as_json, text))
     except (ValueError, RecursionError):
         raise UndecodableError(f"it is not valid JSON: {quote(text)}") from None
+
+
+def _as_json(match: re.Match[str]) -> str:
+    if match[2]:
+        return ".0" if match.string[match.start() - 1].isdigit() else "0."
+    return match[1] or "null"
 
 
 def recognise(keys: tuple[str, ...]) -> str:

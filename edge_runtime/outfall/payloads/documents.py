@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from msgspec import Struct
@@ -12,14 +14,17 @@ from outfall.payloads.frames import (
     MAX_NAME,
     Flag,
     Frame,
+    JsonObject,
     Memo,
     Metadata,
     TimeParser,
     UndecodableError,
+    Wanted,
     check_size,
     series_prefix,
     worse,
 )
+from outfall.payloads.opcua import is_status, is_variant, unwrap
 from outfall.payloads.quality import check_error, check_qualifier, check_quality, check_status
 from outfall.site import Format, Keys
 
@@ -44,7 +49,6 @@ _FIELD_FAULTS: dict[str, Callable[[str, object], Flag | None]] = {
 
 Check = tuple[str, Callable[[object], Flag | None]]  # a key, and what its content says of the values
 
-JsonObject = dict[str, Any]
 _NESTED = frozenset((dict, list))
 _NO_METADATA = Metadata()
 
@@ -62,6 +66,7 @@ class KeyRoles(Struct, frozen=True):
     checks: list[Check]
     field_checks: list[tuple[str, Check]]  # each marks one field only, as `ph_quality` does `ph`
     is_one_value: bool  # every other key is about that value
+    is_opcua: bool  # a Variant or a StatusCode, which OPC UA may send with no header to tell it by
 
 
 def find_key_roles(keys: tuple[str, ...], form: Format) -> KeyRoles:
@@ -95,6 +100,7 @@ def find_key_roles(keys: tuple[str, ...], form: Format) -> KeyRoles:
         checks=checks,
         field_checks=[] if form.quality == () else _field_checks(keys, form),
         is_one_value=value is not None and about_value.issuperset(keys),
+        is_opcua=is_variant(keys) or is_status(keys),
     )
 
 
@@ -136,10 +142,11 @@ class DocumentDecoder:
         self._field_roles = Memo(partial(find_key_roles, form=inner))
         self._frames: list[Frame] = []
         self._visited = 0
+        self._wanted: Wanted | None = None
 
-    def decode(self, document: JsonObject | list[Any]) -> list[Frame]:
+    def decode(self, document: JsonObject | list[Any], wanted: Wanted | None = None) -> list[Frame]:
         frames = self._frames = []
-        self._visited = 0
+        self._visited, self._wanted = 0, wanted
         try:
             if isinstance(document, dict):
                 self._object(document, self._roles[tuple(document)], "", "", _NO_METADATA, 1)
@@ -158,6 +165,8 @@ class DocumentDecoder:
     def _list(self, items: list[Any], shared: str, prefix: str, path: str, meta: Metadata, depth: int) -> None:
         """An item with a name or a time has the prefix `shared`. Any other is known by its position."""
         self._enter(prefix, path, depth)
+        if self._alike_records(items, shared, meta, depth):
+            return
         plain: JsonObject = {}
         for index, item in enumerate(items):
             if type(item) is list:
@@ -178,6 +187,36 @@ class DocumentDecoder:
         if plain:
             self._frames.append(Frame(plain, meta, prefix, path))
 
+    def _alike_records(self, items: list[Any], shared: str, meta: Metadata, depth: int) -> bool:
+        """A fast path for named values that all have the same keys: a frame for each run with one time and quality."""
+        if self._wanted is None or len(items) < 2 or type(first := items[0]) is not dict:
+            return False
+        roles = self._roles[tuple(first)]
+        if not (roles.name and roles.value and roles.is_one_value and self._wanted.endings.isdisjoint(first)):
+            return False
+        marks = [key for key in first if key not in (roles.name, roles.value)]
+        try:
+            values = dict(map(itemgetter(roles.name, roles.value), items))
+            names = "".join(values)
+            runs = [list(run) for _, run in groupby(items, itemgetter(*marks))] if marks else [items]
+        except (KeyError, TypeError):
+            return False
+        is_regular = len(values) == len(items) and sum(map(len, items)) == len(first) * len(items)
+        is_padded = not names.isprintable() or (" " in names and any(name != name.strip() for name in values))
+        if is_padded or not is_regular or not _NESTED.isdisjoint(map(type, values.values())):
+            return False
+        self._enter(shared, "", depth + 1, len(items))
+        for run in runs:
+            part = values if len(runs) == 1 else dict(map(itemgetter(roles.name, roles.value), run))
+            self._frames.append(Frame(part, self._metadata(run[0], roles, meta), shared))
+        return True
+
+    def _opcua_field(self, node: JsonObject, prefix: str, path: str, meta: Metadata) -> None:
+        raw, flag, changed = unwrap(node)
+        meta = self._time_parser.parse(changed, worse(meta.flag, flag)) if changed else meta.flagged(flag)
+        self._frames.append(Frame({prefix[:-1]: raw}, meta))
+        self._frames.append(Frame(dict.fromkeys(node.keys() & {"Value", "Body"}, raw), meta, None, path))
+
     def _object(
         self,
         node: JsonObject,
@@ -189,10 +228,16 @@ class DocumentDecoder:
         listed: bool = False,
     ) -> None:
         self._enter(prefix, path, depth)
+        if roles.is_opcua:
+            self._opcua_field(node, prefix, path, meta)
+            if is_variant(tuple(node)):
+                return
         meta = self._metadata(node, roles, meta)
         plain = node
         if not _NESTED.isdisjoint(map(type, node.values())):
             plain = {key: raw for key, raw in node.items() if type(raw) not in _NESTED or not raw}
+            if list in map(type, node.values()):
+                plain |= {key: raw[0] for key, raw in node.items() if _is_lone_item(raw)}
             self._children(node, roles, prefix, path, meta, depth + 1, listed)
         for field, (key, check) in roles.field_checks:
             if field in plain and (flag := check(node[key])):
@@ -244,6 +289,11 @@ class DocumentDecoder:
         if roles.time is not None and node[roles.time] is not None:
             return self._time_parser.parse(node[roles.time], flag)
         return inherited if flag is inherited.flag else replace(inherited, flag=flag)
+
+
+def _is_lone_item(raw: object) -> bool:
+    """Some panels wrap every value in a list."""
+    return type(raw) is list and len(raw) == 1 and type(raw[0]) not in _NESTED
 
 
 def _name(node: JsonObject, roles: KeyRoles) -> str | None:

@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, tzinfo
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -21,6 +21,7 @@ TOO_DEEP = f"it is nested more than {MAX_NESTING} deep"
 
 WHOLE = ""  # the field of a message that is one value
 
+JsonObject = dict[str, Any]
 TimeSource = Callable[[], float]  # seconds since the Unix epoch
 
 # Controllers that have lost the time start again from a date such as 1970, 2000 or 2012.
@@ -69,6 +70,13 @@ class Frame(Struct, gc=False):
     meta: Metadata = Metadata()
     prefix: str | None = ""
     alias: str | None = None
+
+
+class Wanted(Struct, frozen=True):
+    """What the tags on a topic ask for, so that a decoder can spare itself the names that none uses."""
+
+    endings: frozenset[str]  # the last part of each field that has several
+    labs: frozenset[str]  # the fields of lab results, without a writer's id
 
 
 def check_size(records: int = 0, depth: int = 0, length: int = 0) -> None:

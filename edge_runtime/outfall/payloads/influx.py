@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from outfall.payloads.frames import UndecodableError, check_size, quote
 
-_KEY = r"(?:[^\\,= \n]|\\.)++"
+_KEY = r"(?:[^\\,= \n]++|\\.)++"
 _LABEL = rf"({_KEY})=((?:[^\\, \n]|\\.)*+)"
 _FIELD = rf'({_KEY})=("(?:[^"\\]|\\[\s\S])*+"|[^,"\s]++)'
 _LINE = re.compile(
@@ -14,11 +14,15 @@ _LINE = re.compile(
     r"[ \r]*+(?:\n\s*+|\Z)"
 )
 _LABELS, _FIELDS, _ESCAPE = re.compile(_LABEL), re.compile(_FIELD), re.compile(r'\\([,= "\\])')
+_PLAIN_FIELDS = re.compile(r'([^\\"# \n][^\\" \n]*+) ([^ ]++)(?: (-?\d++))?').fullmatch
+_ONLY_SEPARATORS = bytes(set(range(256)) - set(b'=,\\"\n'))
 _BOOLEANS = {"t": True, "true": True, "f": False, "false": False}
 
 
 def parse_lines(text: str) -> list[dict[str, object]]:
     check_size(text.count("="))
+    if plain := _plain_line(text):
+        return [plain]
     metrics: list[dict[str, object]] = []
     position = 0
     while position < len(text):
@@ -31,6 +35,23 @@ def parse_lines(text: str) -> list[dict[str, object]]:
             fields = {_unescape(key): _value(value) for key, value in _FIELDS.findall(line["fields"])}
             metrics.append({"name": _unescape(line["name"]), "tags": labels, "fields": fields, "time": line["time"]})
     return metrics
+
+
+def _plain_line(text: str) -> dict[str, object] | None:
+    """A fast path for one line of floats, with no quotes or escapes."""
+    if not (line := _PLAIN_FIELDS(text)):
+        return None
+    series, fields, time = line.groups()
+    parts = fields.replace("=", ",").split(",")
+    if fields.encode().translate(None, _ONLY_SEPARATORS) + b"," != b"=," * (len(parts) // 2) or "" in parts:
+        return None
+    name, *labels = series.split(",")
+    try:
+        tags = dict(label.split("=", 1) for label in labels)
+        values = dict(zip(parts[::2], map(float, parts[1::2]), strict=True))
+    except ValueError:
+        return None
+    return {"name": name, "tags": tags, "fields": values, "time": time} if name else None
 
 
 def _unescape(text: str) -> str:

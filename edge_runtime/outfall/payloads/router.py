@@ -5,20 +5,23 @@ import time
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
+from outfall.errors import suggest
 from outfall.payloads.decoder import Decoder
 from outfall.payloads.frames import WHOLE, Frame, Memo, Metadata, TimeParser, TimeSource, UndecodableError
-from outfall.payloads.routes import Binding, BindingIndex, Routes
+from outfall.payloads.routes import SIEMENS_METADATA, Binding, BindingIndex, Route, Routes
 from outfall.protocol.messages import Rejections
 from outfall.readings import Reading
 from outfall.site import SPARKPLUG, Site
 
 if TYPE_CHECKING:
+    from outfall.payloads.siemens import DataPointNames
     from outfall.payloads.sparkplug.nodes import RebirthRequester, SparkplugDecoder
 
 UNKNOWN_AGE = "a retained message with no time is of unknown age"
 INTERNAL_ERROR = "Outfall failed to read it"
 
 _MOST_TOPICS = 50  # in `rejections`, which every status message carries
+_MOST_COMPARED = 500  # fields, in the search for the nearest
 
 
 class Router:
@@ -29,13 +32,20 @@ class Router:
         self.rejections: dict[str, Rejections] = {}
         self.faults: dict[str, str] = {}  # by tag: the last thing that was wrong with a value
         self._fault: str | None = None  # of the message in hand
-        time_parser = TimeParser(site.zone, clock, replay)
+        self._heard: set[str] = set()
+        self._unmatched: dict[str, tuple[str, Rejections]] = {}  # by tag: a topic whose messages have all lacked it
+        self._time_parser = time_parser = TimeParser(site.zone, clock, replay)
         self._decoder = Decoder(site.formats, time_parser)
         self.routes = Routes(site.tags, self._decoder.formats)
         self.filters = self.routes.filters
         self._indexes = Memo(self.routes.by_format)
         self._nodes: SparkplugDecoder | None = None
         self._rebirths: RebirthRequester | None = None
+        self._siemens: DataPointNames | None = None
+        if self.routes.siemens_metadata:
+            from outfall.payloads import siemens
+
+            self._siemens = siemens.DataPointNames()
         if metrics := [tag.field or "" for tag in site.tags.values() if tag.is_sparkplug]:
             from outfall.payloads.sparkplug import nodes
 
@@ -52,13 +62,22 @@ class Router:
             if topic.startswith(SPARKPLUG):
                 self._decode_sparkplug(topic, payload, retained, readings)
             elif payload:  # an empty one deletes a retained message
-                for form, index in self._indexes[topic]:
-                    self._decode_as(form, payload, index, retained, readings)
+                if self._siemens and topic.startswith(SIEMENS_METADATA):
+                    self._siemens.learn(payload)
+                for route in self._indexes[topic]:
+                    self._decode_as(route, topic, payload, retained, readings)
+        except UndecodableError as error:
+            self._fault = str(error)
         except Exception as error:  # a bug that one message meets must not stop the service
             readings, self._fault = [], f"{INTERNAL_ERROR} ({type(error).__name__}); please report it"
         if self._fault:
             self._reject(topic, self._fault)
         return readings
+
+    def problems(self) -> dict[str, Rejections]:
+        """`rejections`, and each tag that the messages on its topic have never given a reading."""
+        unmatched = list(self._unmatched.items())[:_MOST_TOPICS]
+        return self.rejections | {f"{topic} (for {tag})": problem for tag, (topic, problem) in unmatched}
 
     def outgoing(self) -> list[tuple[str, bytes]]:
         """Sparkplug rebirth requests to publish now, at QoS 0 and not retained."""
@@ -71,20 +90,22 @@ class Router:
         if self._rebirths:
             self._rebirths.reset_backoff()
 
-    def _decode_as(
-        self, form: str | None, payload: bytes, index: BindingIndex, retained: bool, out: list[Reading]
-    ) -> None:
-        whole = index[""].get(WHOLE, ())
+    def _decode_as(self, route: Route, topic: str, payload: bytes, retained: bool, out: list[Reading]) -> None:
+        whole = route.index[""].get(WHOLE, ())
         try:
-            found, frames = self._decoder.decode(payload, form)
+            found, frames = self._decoder.decode(payload, route.form, route.wanted)
         except UndecodableError as error:
             self._fault = str(error)
             # A source that says "Bad Input" once must not have its last value held for ever.
             out += [Reading(binding.name, math.nan) for binding in whole if binding.tag.on_change and not retained]
             return
-        self._read(frames, index, retained, out)
+        if self._siemens:
+            frames = self._siemens.named(topic, frames)
+        self._read(frames, route.index, retained, out)
+        if route.unheard and not retained:
+            self._note_unheard(route, topic, payload, out)
         if not (out or retained or self._fault):
-            if whole:
+            if whole and frames:
                 self._note_fault(whole[0], 'the message has no "value"; set the tag\'s field')
             elif found == "bare":
                 self._fault = "it is a bare value, but every tag on this topic has a field"
@@ -95,9 +116,34 @@ class Router:
             return
         decoded = self._nodes.decode(topic, payload)
         for origin, frames in decoded.frames.items():
-            for _, index in self._indexes[origin]:
-                self._read(frames, index, retained, out)
+            for route in self._indexes[origin]:
+                self._read(frames, route.index, retained, out)
+                if route.unheard:
+                    self._note_unheard(route, topic, payload, out)
         self._fault = decoded.fault or self._fault
+
+    def _note_unheard(self, route: Route, topic: str, payload: bytes, readings: list[Reading]) -> None:
+        self._heard.update(reading.tag for reading in readings)
+        for tag in self._heard.intersection(route.unheard):
+            del route.unheard[tag]
+            self._unmatched.pop(tag, None)
+        route.misses += 1
+        if route.unheard and route.misses.bit_count() == 1:  # ever more seldom, as the search is slow
+            fields = self._fields_in(route, topic, payload)[:_MOST_COMPARED]
+            for tag, binding in route.unheard.items():
+                if (field := binding.tag.field) and (fields or tag not in self._unmatched):
+                    reason = f"no message has held the field {field!r}; {suggest(field, fields)}"
+                    self._unmatched[tag] = topic[:200], Rejections(route.misses, reason[:400])
+
+    def _fields_in(self, route: Route, topic: str, payload: bytes) -> list[str]:
+        if self._nodes and topic.startswith(SPARKPLUG):
+            sources = type(self._nodes)(self._time_parser).decode(topic, payload).frames.values()
+            frames = [frame for source in sources for frame in source]
+        else:
+            frames = self._decoder.decode(payload, route.form)[1]
+            frames = self._siemens.named(topic, frames) if self._siemens else frames
+        fields = (frame.prefix + key for frame in frames if frame.prefix is not None for key in frame.values)
+        return [field for field in dict.fromkeys(fields) if field.isprintable() and len(field) <= 200]
 
     def _read(self, frames: list[Frame], index: BindingIndex, retained: bool, readings: list[Reading]) -> None:
         for frame in frames:

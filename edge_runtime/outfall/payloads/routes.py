@@ -6,16 +6,20 @@ from array import array
 from collections.abc import Collection, Iterable
 from functools import cache
 
+from msgspec import Struct
 from paho.mqtt.matcher import MQTTMatcher
 
 from outfall.errors import OutfallError, suggest
-from outfall.payloads.frames import WHOLE, Flag, quote
+from outfall.payloads.frames import WHOLE, Flag, Wanted, quote
 from outfall.site import SPARKPLUG, Tag
 from outfall.values import BELOW, check_result, parse_number
 
 # NAMUR NE 43: a current loop signals a failure with 3.6 mA or less, or with 21 mA or more.
 _LIVE_LOOP = {(4.0, 20.0): (3.6, 21.0), (4000.0, 20000.0): (3600.0, 21000.0)}
 _HUGE = 1e300  # JSON has integers of any size, which would overflow a float
+
+SIEMENS_METADATA = "ie/m/j/simatic/v1/"
+_SIEMENS_DATA = re.compile(r"ie/d/j/simatic/v1/([^/#]+)/.*")  # with the connector's name
 
 _SPARKPLUG_LEVELS = {"+": (4, 5), "NBIRTH": (4,), "NDATA": (4,), "DBIRTH": (5,), "DDATA": (5,)}
 _MOST_LEVELS = 200  # Mosquitto refuses more
@@ -79,6 +83,23 @@ def index_by_prefix(bindings: Iterable[Binding]) -> BindingIndex:
     return index
 
 
+class Route(Struct):
+    """The tags on a topic that share a `format`."""
+
+    form: str | None
+    index: BindingIndex
+    wanted: Wanted
+    unheard: dict[str, Binding]  # by tag: those that no message has given a reading yet
+    misses: int = 0  # messages that have left some so
+
+
+def _route(form: str | None, bindings: list[Binding]) -> Route:
+    fields = [(binding.tag.field or WHOLE, binding.tag.is_lab) for binding in bindings]
+    endings = frozenset(field.rpartition(".")[2] for field, _ in fields if "." in field)
+    labs = frozenset(name for field, is_lab in fields if is_lab for name in (field, field.partition(":")[2]))
+    return Route(form, index_by_prefix(bindings), Wanted(endings, labs), {one.name: one for one in bindings})
+
+
 class Routes:
     def __init__(self, tags: dict[str, Tag], formats: Collection[str]) -> None:
         self.rebirth_nodes: set[tuple[str, str]] = set()
@@ -91,13 +112,15 @@ class Routes:
                     subscriptions.append(self._add(tag.topic, Binding(name, tag)))
                 except ValueError as error:
                     raise OutfallError(f"tags.{name}.topic: {error}") from None
-        self.filters = without_overlaps(subscriptions)
+        connectors = filter(None, map(_SIEMENS_DATA.fullmatch, subscriptions))
+        self.siemens_metadata = [f"{SIEMENS_METADATA}{connector[1]}/dp" for connector in connectors]
+        self.filters = without_overlaps(self.siemens_metadata + subscriptions)
         self._matcher = MQTTMatcher()  # type: ignore[no-untyped-call]
         for topic in self._by_filter:
             self._matcher[topic] = topic
         self._indexes = cache(self._index)  # by filters, not topics: wildcards may match topics without end
 
-    def by_format(self, topic: str) -> list[tuple[str | None, BindingIndex]]:
+    def by_format(self, topic: str) -> list[Route]:
         return self._indexes(self._matching(topic))
 
     def tags_on(self, topic: str) -> list[str]:
@@ -108,12 +131,12 @@ class Routes:
         filters = self._matcher.iter_match(topic)  # type: ignore[no-untyped-call]
         return tuple(dict.fromkeys(f for f in filters if f.startswith(SPARKPLUG) == topic.startswith(SPARKPLUG)))
 
-    def _index(self, filters: tuple[str, ...]) -> list[tuple[str | None, BindingIndex]]:
+    def _index(self, filters: tuple[str, ...]) -> list[Route]:
         groups: dict[str | None, list[Binding]] = {}
         for found in filters:
             for binding in self._by_filter[found]:
                 groups.setdefault(binding.tag.format, []).append(binding)
-        return [(form, index_by_prefix(bindings)) for form, bindings in groups.items()]
+        return [_route(form, bindings) for form, bindings in groups.items()]
 
     def _add(self, topic: str, binding: Binding) -> str:
         """Returns the filter to subscribe to."""

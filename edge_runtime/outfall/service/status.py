@@ -77,7 +77,7 @@ class Heartbeat:
             last_step=format_time(int(self.steps.signals.times[-1])) if self.steps else None,
             tags=self._tags(now),
             rejected=router.rejected,
-            rejections=router.rejections,
+            rejections=router.problems(),
             outbox=len(self._store.waiting),
             models=models,
             version=__version__,

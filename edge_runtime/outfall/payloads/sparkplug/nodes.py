@@ -57,7 +57,7 @@ class SparkplugDecoder:
         origin = "/".join(levels)
         node = self._node((levels[1], levels[3]), origin)
         try:
-            return self._apply(node, kind, origin, parse_payload(data))
+            return self._apply(node, kind, origin, data)
         except (DecodeError, zlib.error, UndecodableError) as error:
             fault = str(error) if isinstance(error, UndecodableError) else "it is not a Sparkplug B payload"
         if kind.endswith("DATA"):
@@ -74,7 +74,8 @@ class SparkplugDecoder:
             return self.known.setdefault(identity, EdgeNode())
         return node if node and origin.split("/")[2] == "NDATA" else EdgeNode()
 
-    def _apply(self, node: EdgeNode, kind: str, origin: str, payload: Message) -> Decoded:
+    def _apply(self, node: EdgeNode, kind: str, origin: str, data: bytes) -> Decoded:
+        payload = parse_payload(data)
         if kind in ("NBIRTH", "NDEATH"):
             session = _session(payload)
             if kind == "NDEATH" and None not in (session, node.session) and session != node.session:
@@ -91,7 +92,8 @@ class SparkplugDecoder:
         source = node.sources.setdefault(origin, MetricSource())
         node.needs_birth |= not source.born
         reader = MetricReader(source, self._wanted, self._time_parser, is_birth=False)
-        reader.read(payload.metrics, payload.timestamp)
+        if not reader.read_floats(payload, data):
+            reader.read(payload.metrics, payload.timestamp)
         return Decoded({origin: reader.frames}, _NO_BIRTH if reader.needs_birth else fault)
 
     def _birth(self, node: EdgeNode, kind: str, origin: str, payload: Message) -> dict[str, list[Frame]]:
