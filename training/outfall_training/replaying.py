@@ -50,7 +50,7 @@ def _wait_for_service(session: Session) -> None:
 
 
 def _requests(site: Site, history: History, first: int, last: int, size: int) -> Iterator[ReplaySteps]:
-    sensors = {name: series for name, series in history.readings.items() if not site.is_lab(name)}
+    sensors = {name: series for name, series in history.readings.items() if site.tags[name].is_sensor}
     labs, scan = history.lab_results(site), scan_of(site, history)
     labs_sent = bisect_right(labs, (first - 1) * site.step, key=lambda result: result.known)
     while first <= last:

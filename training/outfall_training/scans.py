@@ -5,13 +5,16 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
+from itertools import filterfalse
 
 import numpy as np
 from msgspec.structs import replace
 
 from outfall.engine.blocks import Block, Bools, Floats, Ints, Mark, Revealed, Signals, join_blocks, step_of
+from outfall.engine.formulas import evaluate
 from outfall.engine.model import Model, TagProfile
 from outfall.engine.plant import BLOCK_ROWS, Plant
+from outfall.engine.sensors.checks import SensorChecks
 from outfall.errors import OutfallError
 from outfall.site import Site, Tag
 from outfall.times import DAY, format_time
@@ -169,8 +172,35 @@ def check_sensors(site: Site, history: History, profiles: Mapping[str, TagProfil
     return collected.signals
 
 
+def step_means(site: Site, history: History) -> Block:
+    """Only what was read in each step. Lab results stand in the step in which they were sampled."""
+    steps, names = extent(site, history), list(site.tags)
+    plain = {
+        name: Tag(sensor_range=tag.sensor_range, on_change=tag.on_change and not tag.is_lab)
+        for name, tag in site.tags.items()
+    }
+    block = to_block(Site(site.name, site.step, plain), history, steps.start, len(steps), int(site.step))
+    block.values[block.weights == 0] = np.nan
+    if not site.formulas():
+        return block
+    measured, checks = check_sensors(site, history, {}).measured, SensorChecks(site, {})
+    for result in checks.with_formulas(history.lab_results(site)):
+        if site.tags[result.tag].formula:
+            block.values[step_of(result.sampled, site.step) - steps.start, names.index(result.tag)] = result.value
+    for name in filterfalse(site.is_lab, site.formulas()):
+        # The device works it out at each scan, from held values. Here, an input that was not read has none.
+        column, values = names.index(name), np.where([site.is_lab(tag) for tag in names], np.nan, block.values)
+        read = [one for one in site.inputs_of(name) if not (site.is_lab(one) or site.tags[one].on_change)]
+        is_whole = ~np.isnan(values[:, site.columns(read)]).any(axis=1)
+        block.values[:, column] = np.where(
+            is_whole,
+            measured[:, column],
+            evaluate(site.tags[name].formula or "", dict(zip(names, values.T, strict=True))),
+        )
+    return block
+
+
 def as_block(site: Site, signals: Signals) -> Block:
     """Steps, as if each were one scan."""
-    return Block(
-        signals.first, signals.measured, np.zeros(signals.faults.shape, np.uint8), signals.labs, int(site.step)
-    )
+    marks = np.zeros(signals.faults.shape, np.uint8)
+    return Block(signals.first, signals.measured.copy(), marks, signals.labs, int(site.step))

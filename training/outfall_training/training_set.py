@@ -78,7 +78,7 @@ def profile_tags(site: Site, history: History) -> dict[str, TagProfile]:
         if len(times) > 1:
             low, median, high = np.quantile(values, [0.005, 0.5, 0.995]).tolist()
             profiles[name] = TagProfile(low, high, median, int(np.median(np.diff(times))))
-            if not tag.is_lab and len(np.unique(values)) > _MOST_STATES:
+            if tag.is_sensor and len(np.unique(values)) > _MOST_STATES:
                 spike = _least_spike(values, signals.values[:, column], site.step)
                 profiles[name] = replace(_with_flat_spells(profiles[name], history.readings[name], tag), spike=spike)
     return profiles

@@ -38,8 +38,8 @@ def run(arguments: Namespace) -> None:
 
 
 def _check_topics(site: Site, path: Path) -> None:
-    unheard = [name for name, tag in site.tags.items() if not (tag.topic or tag.is_lab)]
-    if len(unheard) == len(site.tags):
+    unheard = [name for name, tag in site.tags.items() if not (tag.topic or tag.is_lab or tag.formula)]
+    if len(unheard) == len(site.tags) - len(site.formulas()):
         raise OutfallError(f"{path}: no tag has a topic, so there is nothing to listen to; give each sensor its topic")
     if unheard:
         logging.warning("These sensors have no topic in %s, so they will never be heard: %s", path, ", ".join(unheard))

@@ -86,6 +86,8 @@ class TagReport:
             yield CheckResult(verdict, f"tag {name}", text)
 
     def _unrouted(self, name: str, tag: Tag) -> Remark:
+        if tag.formula:
+            return "ok", f"computed as {tag.formula}"
         if tag.is_lab:
             return "ok", "no topic; its results are entered with `outfall lab`"
         if name in self._needed:

@@ -49,10 +49,12 @@ class Fault(IntEnum):
     OUT_OF_RANGE = 4
     STUCK = 5
     MAINTENANCE = 6
+    NO_INPUT = 7  # a formula lacks one
+    UNDEFINED = 8  # a formula divides by zero, or the like
 
     @property
     def label(self) -> str:
-        return self.name.lower().replace("_", " ") if self else "ok"
+        return {Fault.NONE: "ok", Fault.NO_INPUT: "missing an input"}.get(self, self.name.lower().replace("_", " "))
 
 
 class Level(IntEnum):
@@ -187,6 +189,21 @@ class Signals(Struct, frozen=True):
 
     def __len__(self) -> int:
         return len(self.values)
+
+
+class Scans(Signals, frozen=True, kw_only=True):
+    """Signals at the pace of the scan, with what the checks knew. Durations are in milliseconds."""
+
+    block: Block
+    held: Floats  # each tag's last good value, whatever has become of it
+    marks: Ints  # that of each tag's last reading
+    age: Ints  # of the held value
+    interval: Ints  # how often the tag is usually heard
+    stale_after: Ints
+    flat_for: Ints
+    since_break: Ints  # for each row
+    late_paused: Bools | None = None  # for each of the block's late readings: it was taken during maintenance
+    is_calm: bool = False  # every sensor was read, and has no fault
 
 
 class Driver(Struct, frozen=True):

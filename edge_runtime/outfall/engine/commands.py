@@ -46,7 +46,7 @@ def shelve(alarms: Alarms, request: Shelve, now: int) -> str:
 
 def maintain(plant: Plant, request: Maintain, now: int) -> str:
     site = plant.site
-    sensors = [name for name, tag in site.tags.items() if not tag.is_lab]
+    sensors = [name for name, tag in site.tags.items() if tag.is_sensor]
     if request.tag not in sensors:
         raise OutfallError(f"there is no sensor {request.tag!r}; {suggest(request.tag, sensors)}")
     if not request.seconds and plant.maintenance.get(request.tag, now) <= now:  # or it would cost the open scan

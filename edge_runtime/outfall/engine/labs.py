@@ -59,7 +59,7 @@ class LabChecks:
     def __init__(self, site: Site, model: Model) -> None:
         self._site, self._profiles = site, model.profiles
         self.fingerprint: object = [(name, tag.unit_key) for name, tag in site.tags.items() if tag.is_lab]
-        self.state = LabState({name: TagResults() for name, tag in site.tags.items() if tag.is_lab})
+        self.state = LabState({name: TagResults() for name, tag in site.tags.items() if tag.is_lab and not tag.formula})
         self._patience = {name: self._patience_for(name) for name in self.state.by_tag}
 
     def advance(self, outputs: Outputs) -> list[Condition]:

@@ -147,6 +147,7 @@ class Plant:
     def finish(self, results: list[LabResult], last: Progress) -> Outputs:
         """At the end of a history, with the results that were still at the lab."""
         outputs, times = Outputs(last.scans.signals), last.scans.signals.times
+        results = self._checks.with_formulas(results)
         limits = [stage for stage in self._stages if isinstance(stage, LabLimit)]
         findings = [Findings(stage.name, times, stage.finish(results, outputs)) for stage in limits]
         if self.alarms:

@@ -4,8 +4,7 @@ from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
-from outfall.engine.blocks import Condition, Estimates, Floats, Ints, Signals
-from outfall.engine.sensors.checks import Scans
+from outfall.engine.blocks import Condition, Estimates, Floats, Ints, Scans, Signals
 from outfall.protocol.messages import PermitFigure
 
 Pace = Literal["scan", "step"]

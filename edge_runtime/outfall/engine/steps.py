@@ -13,8 +13,20 @@ import numpy as np
 from msgspec import Struct
 
 from outfall.encoding import pack, unpack
-from outfall.engine.blocks import Block, Bools, Fault, Floats, Ints, Mark, Revealed, Signals, join_blocks, step_of
-from outfall.engine.sensors.checks import Scans, SensorChecks, SensorState
+from outfall.engine.blocks import (
+    Block,
+    Bools,
+    Fault,
+    Floats,
+    Ints,
+    Mark,
+    Revealed,
+    Scans,
+    Signals,
+    join_blocks,
+    step_of,
+)
+from outfall.engine.sensors.checks import SensorChecks, SensorState
 from outfall.readings import LabResult
 from outfall.site import Site
 

@@ -260,6 +260,8 @@ def _tag_differences(trained: Site, site: Site, name: str) -> Iterator[str]:
         yield f"it was trained with tags.{name}.unit = {before.unit!r}, not {now.unit!r}"
     if before.is_lab != now.is_lab:
         yield f"it was trained {'with' if before.is_lab else 'without'} tags.{name}.lab_delay"
+    if before.formula != now.formula:
+        yield f"it was trained with tags.{name}.formula = {before.formula!r}, not {now.formula!r}"
     if before.composite != now.composite:
         yield f"it was trained with another tags.{name}.composite"
 

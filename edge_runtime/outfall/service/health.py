@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from outfall.engine.blocks import Fault, Level
+from outfall.engine.blocks import Fault, Level, Scans
 from outfall.engine.grid import MOST_LATE
-from outfall.engine.sensors.checks import Scans
 from outfall.models.deployment import Deployment
 from outfall.service.link import Link
 from outfall.service.outbox import Outbox

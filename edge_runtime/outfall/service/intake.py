@@ -20,7 +20,11 @@ _MOST_REPLAYED = 500_000  # scans in one request
 class Intake:
     def __init__(self, plant: Plant, labs: LabStore) -> None:
         self._site, self._plant, self._labs = plant.site, plant, labs
-        self._lab_delays = {name: tag.lab_delay for name, tag in plant.site.tags.items() if tag.lab_delay is not None}
+        self._lab_delays = {
+            name: tag.lab_delay
+            for name, tag in plant.site.tags.items()
+            if tag.lab_delay is not None and not tag.formula
+        }
         self._undated: dict[str, tuple[tuple[float, int] | None, int]] = {}  # by tag: the last value, and when heard
         self.router = Router(plant.site)
         self.received = 0

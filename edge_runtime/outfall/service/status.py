@@ -5,9 +5,8 @@ from math import isfinite, nan
 from msgspec.structs import replace
 
 from outfall import __version__
-from outfall.engine.blocks import Fault, Mark
+from outfall.engine.blocks import Fault, Mark, Scans
 from outfall.engine.plant import Progress
-from outfall.engine.sensors.checks import Scans
 from outfall.engine.stage import Outputs
 from outfall.models.deployment import Deployment
 from outfall.protocol.messages import HEARTBEAT_S, Health, PermitFigure, Status, TagStatus
@@ -36,7 +35,7 @@ class Heartbeat:
         self._deployment, self._plant, self._site = deployment, deployment.plant, deployment.plant.site
         self._store, self._labs, self._intake, self._publisher = store, labs, intake, publisher
         self._clock, self._rehearsal = clock, rehearsal
-        sensors = [name for name, tag in self._site.tags.items() if not tag.is_lab]
+        sensors = [name for name, tag in self._site.tags.items() if tag.is_sensor]
         self._sensors = self._site.columns(
             [name for name in sensors if name not in self._site.trigger_tags()] or sensors
         )
@@ -124,6 +123,8 @@ class Heartbeat:
             heard = self._labs.newest_sample(name) if tags[name].is_lab else newest[column][0]
             if self.scans and self.scans.marks[-1, column] > Mark.CARRIED and isfinite(value):
                 heard = self.scans.block.end - int(self.scans.age[-1, column])  # what has come since is not this value
+            if self.scans and tags[name].formula and not tags[name].is_lab:
+                heard = self.scans.block.end - int(self.scans.age[-1, column])
             state = Fault(fault or (0 if isfinite(value) else Fault.WAITING)).label
             age = max(now - heard, 0) / SECOND if heard else None
             statuses[name] = TagStatus(state, value if isfinite(value) else None, age)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime, time
 from functools import cache
+from graphlib import CycleError, TopologicalSorter
 from typing import Literal
 from zoneinfo import ZoneInfo
 
@@ -10,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from outfall.errors import suggest
+from outfall.site.formula import parse_formula, tags_in
 from outfall.site.limits import Alternative, Limit
 from outfall.site.notify import Rule
 from outfall.site.renames import check_earlier_names
@@ -55,6 +57,7 @@ class Site(Struct, frozen=True, omit_defaults=True):
         self._check_timezone()
         check_earlier_names(self.tags)
         self._check_references()
+        self._settle_formulas()
 
     @property
     def zone(self) -> ZoneInfo:
@@ -95,14 +98,34 @@ class Site(Struct, frozen=True, omit_defaults=True):
             dict.fromkeys(filter(None, (tag, limit.flow, limit.removal_from, other.of, other.flow, other.removal_from)))
         )
 
+    def formulas(self) -> list[str]:
+        """The tags that have one, each after its inputs."""
+        inputs = {name: self.inputs_of(name) for name, tag in self.tags.items() if tag.formula is not None}
+        return [name for name in TopologicalSorter(inputs).static_order() if name in inputs] if inputs else []
+
+    def inputs_of(self, tag: str) -> list[str]:
+        formula = self.tags[tag].formula
+        return [] if formula is None else list(dict.fromkeys(tags_in(parse_formula(formula))))
+
+    def with_inputs(self, tags: Iterable[str]) -> list[str]:
+        """These tags, and all that their formulas need."""
+        found = dict.fromkeys(tags)
+        for name in reversed(self.formulas()):
+            found.update(dict.fromkeys(self.inputs_of(name) if name in found else ()))
+        return list(found)
+
     def limits_on(self, tags: Collection[str]) -> list[str]:
-        return [name for name, limit in self.limits.items() if any(tag in tags for tag in self.tags_of(limit))]
+        return [
+            name
+            for name, limit in self.limits.items()
+            if any(tag in tags for tag in self.with_inputs(self.tags_of(limit)))
+        ]
 
     def trigger_tags(self) -> set[str]:
         return {trigger.when for trigger in (*self.maintenance.values(), self.wet_weather) if trigger}
 
     def paused_by(self, maintenance: Maintenance) -> list[str]:
-        sensors = (name for name, tag in self.tags.items() if not tag.is_lab and name not in self.trigger_tags())
+        sensors = (name for name, tag in self.tags.items() if tag.is_sensor and name not in self.trigger_tags())
         return list(maintenance.tags or sensors)
 
     def columns(self, tags: Iterable[str]) -> list[int]:
@@ -116,6 +139,7 @@ class Site(Struct, frozen=True, omit_defaults=True):
         used.update(tag for entry in self.detectors.values() for tag in entry.inputs)
         composites = [self.tags[name].composite for name in used]
         used.update(composite.flow for composite in composites if composite and composite.flow)
+        used.update(self.with_inputs(used))
         return [name for name in self.tags if name in used]
 
     def modelled_sensors(self) -> list[str]:
@@ -154,6 +178,30 @@ class Site(Struct, frozen=True, omit_defaults=True):
         date = to_datetime(stamped, self.zone).date()
         return from_datetime(datetime.combine(date, time.fromisoformat(composite.ends), self.zone))
 
+    def _settle_formulas(self) -> None:
+        """A formula of lab tags is a lab tag, and one of tags that report on change does too."""
+        try:
+            formulas = self.formulas()
+        except CycleError as error:
+            cycle = error.args[1][::-1]
+            raise ValueError(f"tags.{cycle[0]}.formula: it depends on itself: {' needs '.join(cycle)}") from None
+        for name in formulas:
+            inputs = [self.tags[tag] for tag in self.inputs_of(name)]
+            sensors = [tag for tag in inputs if not tag.is_lab]
+            if not inputs or (sensors and self.tags[name].is_lab):
+                fault = "with a sensor in it, it takes no lab_delay" if inputs else "it names no tag"
+                raise ValueError(f"tags.{name}.formula: {fault}")
+            if sensors:
+                self.tags[name] = replace(self.tags[name], on_change=all(tag.on_change for tag in sensors))
+            else:
+                delay = max(tag.lab_delay or Duration(0) for tag in inputs)
+                self.tags[name] = replace(self.tags[name], lab_delay=delay, composite=inputs[0].composite)
+        for name, table in self.maintenance.items():
+            if computed := [tag for tag in (table.when, *table.tags) if tag in formulas]:
+                raise ValueError(
+                    f"maintenance.{name}: {computed[0]!r} is a formula; name the tags that it is made from"
+                )
+
     def _check_timezone(self) -> None:
         try:
             ZoneInfo(self.timezone)
@@ -177,6 +225,10 @@ class Site(Struct, frozen=True, omit_defaults=True):
 
     def _tag_references(self) -> Iterator[tuple[str, tuple[str | None, ...]]]:
         for name, tag in self.tags.items():
+            try:
+                yield f"tags.{name}.formula", tuple(self.inputs_of(name))
+            except ValueError as error:
+                raise ValueError(f"tags.{name}.formula: {error}") from None
             if tag.composite:
                 yield f"tags.{name}.composite.flow", (tag.composite.flow,)
         for name, prediction in self.predictions.items():

@@ -64,6 +64,7 @@ class Tag(Struct, frozen=True, omit_defaults=True):
 
     unit: str = ""
     description: str = ""  # what alerts call it
+    formula: str | None = None
     sensor_range: tuple[float, float] | None = None
     stale_after: Duration | None = None
     stuck_after: Duration | None = None  # default: learnt from the longest flat spell in training
@@ -101,6 +102,11 @@ class Tag(Struct, frozen=True, omit_defaults=True):
             raise ValueError(f"rebirth is for Sparkplug tags, whose topic starts with {SPARKPLUG}")
         if any(same_unit(one.unit, self.unit) for one in self.conversions):
             raise ValueError(f"was converts from {self.unit!r}, which is the unit now; give the earlier one")
+        sourced = self.topic, self.field, self.column, self.scale, self.stale_after, self.stuck_after
+        if self.formula is not None and any(key is not None for key in sourced):
+            raise ValueError(
+                "a formula takes no topic, field, column, scale, stale_after or stuck_after; its inputs do"
+            )
         if self.is_sparkplug:
             structs.force_setattr(self, "on_change", True)
 
@@ -120,6 +126,10 @@ class Tag(Struct, frozen=True, omit_defaults=True):
     def unit_key(self) -> list[tuple[str, int]]:
         """The same for every spelling of its unit."""
         return sorted(unit_key(self.unit)) if self.unit else []
+
+    @property
+    def is_sensor(self) -> bool:
+        return self.lab_delay is None and self.formula is None
 
     @property
     def is_lab(self) -> bool:

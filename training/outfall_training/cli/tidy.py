@@ -3,13 +3,11 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-import numpy as np
-
 from outfall.cli.arguments import add_history, add_output, add_site
 from outfall.errors import OutfallError
-from outfall.site import Site, Tag, load_site
+from outfall.site import load_site
 from outfall_training.outputs import check_file
-from outfall_training.scans import extent, to_block
+from outfall_training.scans import step_means
 from outfall_training.tables import counted, write_csv
 from outfall_training.terminal import console, load_history
 
@@ -27,14 +25,7 @@ def run(arguments: Namespace) -> None:
     if "time" in site.tags:
         raise OutfallError("a tag named 'time' would share its column with the time; rename it")
     history = load_history(site, arguments.history, brief=False)
-    # Taken as sensors, lab results stand in the step in which they were sampled, and nothing is held over.
-    plain = {
-        name: Tag(sensor_range=tag.sensor_range, on_change=tag.on_change and not tag.is_lab)
-        for name, tag in site.tags.items()
-    }
-    steps = extent(site, history)
-    block = to_block(Site(site.name, site.step, plain), history, steps.start, len(steps), site.step)
-    block.values[block.weights == 0] = np.nan
+    block = step_means(site, history)
     times = block.times
     write_csv(output, {"time": times, **dict(zip(site.tags, block.values.T, strict=True))}, times=["time"])
     console.print(f"Wrote {counted(len(block), 'step')} of {site.step} to {output}")

@@ -51,7 +51,7 @@ def read_history(
     history = History({}, {}, {}, reader.notes)
     for name in site.tags:
         history.readings[name] = Series(np.empty(0, np.int64), np.empty(0))
-        if parts := reader.find(name, name in needed):
+        if site.tags[name].formula is None and (parts := reader.find(name, name in needed)):
             history.readings[name], history.tallies[name] = reader.combine(name, parts)
     history.labels.update(reader.labels())
     reader.notes.extend(note for source in reader.sources for note in reader.describe(source))

@@ -184,6 +184,8 @@ def with_record(site: Site, exports: History, record: SiteRecord, until: int | N
             history.readings[name] = Series(
                 np.array(sorted(values), np.int64), np.array([values[at] for at in sorted(values)])
             )
+        elif site.tags[name].formula:
+            history.readings[name] = export
         else:
             history.readings[name] = _merged(export, record.series(name), site.step, end)
             history.maintenance[name] = record.maintenance(name)

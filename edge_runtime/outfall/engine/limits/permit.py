@@ -128,7 +128,10 @@ class Permit:
         self.forecast_delay = min(5 * site.step, 15 * MINUTE) if limit.on_delay is None else limit.on_delay
         self.off_delay = min(15 * site.step, HOUR) if limit.off_delay is None else limit.off_delay
         self.highest = int(Level[limit.severity.upper()])
-        self.fingerprint = [(tag, site.tags[tag].unit_key, site.is_lab(tag)) for tag in self.tags], self.window
+        self.fingerprint = (
+            [(tag, site.tags[tag].unit_key, site.is_lab(tag), site.tags[tag].formula) for tag in self.tags],
+            self.window,
+        )
         self._recent: Period | None = None
 
     def period(self, moment: int) -> Period:

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 from msgspec import Struct, field
 
-from outfall.engine.blocks import Bools, Condition, Gauge, Ints, Level
+from outfall.engine.blocks import Bools, Condition, Gauge, Ints, Level, Scans
 from outfall.engine.delays import runs
 from outfall.engine.limits.permit import Period, Permit
 from outfall.engine.limits.sampling import Sampler, SamplerState
 from outfall.engine.limits.series import Delays, RunningWindow, Samples, Slots, Stretch
 from outfall.engine.limits.wording import Evidence, explain
-from outfall.engine.sensors.checks import Scans
 from outfall.engine.stage import Judged, Outputs, Pace
 from outfall.protocol.messages import PermitFigure
 from outfall.times import DAY, MINUTE

@@ -4,11 +4,10 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from outfall.engine.blocks import Bools, Fault, Floats, Ints, Mark, step_of
+from outfall.engine.blocks import Bools, Fault, Floats, Ints, Mark, Scans, step_of
 from outfall.engine.delays import streak
 from outfall.engine.limits.permit import Permit, just_past
 from outfall.engine.limits.series import Samples, with_last_known
-from outfall.engine.sensors.checks import Scans
 from outfall.times import MINUTE
 
 _GLITCH = 5 * MINUTE  # one reading off the scale is a glitch, and so are two within this time

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from outfall.engine.blocks import Bools, Condition, Fault, Floats, Ints, Level, Mark
+from outfall.engine.blocks import Bools, Condition, Fault, Floats, Ints, Level, Mark, Scans
 from outfall.engine.delays import LONG_AGO, changes, streak
 from outfall.engine.model import Model
-from outfall.engine.sensors.checks import Scans
 from outfall.engine.sensors.maintenance import fires
 from outfall.engine.stage import Outputs, Pace, Stage
 from outfall.site import Site
@@ -54,7 +53,11 @@ class SensorAlerts:
         self.fingerprint: object = self._names
         self._on_change = np.array([tag.on_change for tag in site.tags.values()])
         self._may_be_silent = self._on_change & [tag.stale_after is None for tag in site.tags.values()]
-        self._is_sensor = np.array([not tag.is_lab for tag in site.tags.values()])
+        self._is_sensor = np.array([tag.is_sensor for tag in site.tags.values()])
+        # A formula is only worth an alert of its own when that leaves a limit unchecked.
+        self._is_watched = self._is_sensor | [
+            bool(tag.formula and site.limits_on([name])) for name, tag in site.tags.items()
+        ]
         none = np.zeros(len(site.tags), np.int64)
         self.state = FaultState(none, none, none, none + LONG_AGO)
 
@@ -64,7 +67,7 @@ class SensorAlerts:
             return []
         faults, scan = scans.faults, scans.block.scan
         paused = faults == Fault.MAINTENANCE
-        faulty = (faults >= Fault.STALE) & ~paused
+        faulty = (faults >= Fault.STALE) & ~paused & (faults != Fault.NO_INPUT) & self._is_watched
         faulty_for, sound_for = streak(faulty, state.faulty_for, scan), streak(faults == 0, state.sound_for, scan)
         off_delay = _OFF_DELAY * np.minimum(scans.interval, self._site.step)
         slack = np.maximum(np.where(self._may_be_silent, 0, scans.stale_after // 2), off_delay)
@@ -78,7 +81,7 @@ class SensorAlerts:
 
         # When a gateway comes back, its slower tags get time to follow before each is blamed.
         rise = (blamed & (alone_for > slack)) * Level.WARNING
-        keep = ((sound_for < off_delay) & self._is_sensor) * Level.WARNING
+        keep = ((sound_for < off_delay) & self._is_watched) * Level.WARNING
         found = [
             Condition(
                 "sensor",
@@ -135,6 +138,10 @@ class SensorAlerts:
                 trouble = "is reported bad by its source"
             case Fault.OUT_OF_RANGE:
                 trouble = f"reads {_OFF_SCALE.get(Mark(scans.marks[row, column]), 'outside')} its sensor_range"
+            case Fault.UNDEFINED:
+                trouble = (
+                    "has no value: its formula divides by zero, or takes the logarithm or root of too small a number"
+                )
             case _:
                 since = site.local(now - int(scans.flat_for[row, column]))
                 trouble = (
@@ -208,7 +215,8 @@ class SpikeAlerts:
         self.fingerprint: object = self._names
         self.memory = _SPIKE_OFF_DELAY * site.step
         profiles = (
-            None if site.is_lab(tag) or tag in site.trigger_tags() else model.profiles.get(tag) for tag in site.tags
+            None if not site.tags[tag].is_sensor or tag in site.trigger_tags() else model.profiles.get(tag)
+            for tag in site.tags
         )
         self._least = np.array([(profile and profile.spike) or np.inf for profile in profiles])
         self.state = SpikeState(np.full((SPIKE_STEPS + 1, len(site.tags)), np.nan), np.full(len(site.tags), LONG_AGO))

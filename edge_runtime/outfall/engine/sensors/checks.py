@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 from numpy.lib.stride_tricks import sliding_window_view
 
-from outfall.engine.blocks import Block, Bools, Fault, Floats, Ints, Mark, Signals
+from outfall.engine.blocks import Block, Bools, Fault, Floats, Ints, Mark, Scans
 from outfall.engine.delays import LONG_AGO, hold, streak
+from outfall.engine.formulas import Formulas, FormulaState
 from outfall.engine.model import TagProfile
 from outfall.engine.sensors.maintenance import Maintenance, MaintenanceState
+from outfall.readings import LabResult
 from outfall.site import Site, Tag
 from outfall.times import DAY, HOUR, MINUTE, WEEK
 
@@ -26,21 +28,6 @@ _COMPLAINTS[[Mark.OUT_OF_RANGE, Mark.OVER_RANGE, Mark.UNDER_RANGE]] = Fault.OUT_
 _COMPLAINTS[Mark.BAD] = Fault.BAD
 
 
-class Scans(Signals, frozen=True, kw_only=True):
-    """Signals at the pace of the scan, with what the checks knew. Durations are in milliseconds."""
-
-    block: Block
-    held: Floats  # each tag's last good value, whatever has become of it
-    marks: Ints  # that of each tag's last reading
-    age: Ints  # of the held value
-    interval: Ints  # how often the tag is usually heard
-    stale_after: Ints
-    flat_for: Ints
-    since_break: Ints  # for each row
-    late_paused: Bools | None = None  # for each of the block's late readings: it was taken during maintenance
-    is_calm: bool = False  # every sensor was read, and has no fault
-
-
 class SensorState(Struct):
     """Arrays have an entry for each tag, as of the last scan."""
 
@@ -55,6 +42,7 @@ class SensorState(Struct):
     moves: Ints  # readings in a row that differed, until that has reached _LIVELY
     maintenance: MaintenanceState
     samples: dict[str, tuple[int, float]] = {}  # each lab tag's most recently sampled result
+    formulas: FormulaState = field(default_factory=FormulaState)
     since_break: int = 0
     calm_scan: int = 0  # if so, every sensor has long been read at every scan of this length
 
@@ -69,7 +57,8 @@ class SensorChecks:
         self.fingerprint = [(name, *_checked_settings(tag)) for name, tag in site.tags.items()], site.maintenance
         tags, known = site.tags.values(), [profiles.get(name) for name in site.tags]
         self._lab_columns = {name: column for column, name in enumerate(site.tags) if site.is_lab(name)}
-        self._is_sensor = np.array([not tag.is_lab for tag in tags])
+        self._is_sensor = np.array([tag.is_sensor for tag in tags])
+        self._sensors, self._formulas = int(self._is_sensor.sum()), Formulas(site) if site.formulas() else None
         self._on_change = np.array([tag.on_change for tag in tags])
         self._given_stale = np.array([-1 if tag.stale_after is None else tag.stale_after for tag in tags])
         self._never_stale = ~self._is_sensor | (self._on_change & (self._given_stale < 0))
@@ -88,8 +77,24 @@ class SensorChecks:
         self._calm: tuple[Ints, Ints, Ints, Ints] | None = None  # zeros, intervals, stale times, least stuck times
 
     def check(self, block: Block) -> Scans:
-        if calm := self._check_calm(block):
-            return calm
+        state, formulas = self.state, self._formulas
+        if formulas:
+            block = formulas.prepare(state.formulas, block)
+        scans = self._check_calm(block) or self._check_all(block)
+        if formulas:
+            scans = formulas.apply(state.formulas, scans)
+        if self._site.wet_weather:
+            scans.wet[:] = self._maintenance.wet(state.maintenance, scans.values, block.scan)
+        return scans
+
+    def with_formulas(self, results: list[LabResult]) -> list[LabResult]:
+        """For results that come in no block."""
+        formulas = self._formulas
+        return (
+            [one for result in results for one in formulas.derive(self.state.formulas, result)] if formulas else results
+        )
+
+    def _check_all(self, block: Block) -> Scans:
         state, scan, times = self.state, block.scan, block.times
         absent = np.isnan(block.values)
         heard = ~absent | (_COMPLAINTS[block.marks] > 0)
@@ -117,7 +122,7 @@ class SensorChecks:
         values = self._with_lab_results(np.where(faults, np.nan, held), block)
         return Scans(
             block.first, times, values, np.where(paused | stuck, np.nan, block.values), faults,
-            self._maintenance.wet(state.maintenance, values, scan), block.labs,
+            np.zeros(len(block), bool), block.labs,
             block=block, held=held, marks=marks, age=age, interval=interval, stale_after=stale_after,
             flat_for=flat_for, since_break=since_break,
             late_paused=self._maintenance.late_paused(state.maintenance, block) if block.late else None,
@@ -136,7 +141,7 @@ class SensorChecks:
         zeros, interval, stale_after, shortest_stuck = self._calm
         moved = values != state.usable
         flat_for = np.where(moved, 0, state.flat_for + scan)
-        is_whole = np.count_nonzero(values == values) == len(self._is_sensor) - len(self._lab_columns)
+        is_whole = np.count_nonzero(values == values) == self._sensors
         if not is_whole or np.count_nonzero(flat_for > shortest_stuck) or self._maintenance.is_triggered(values):
             return None
         state.held = state.usable = values[0]
@@ -145,7 +150,7 @@ class SensorChecks:
         usable = self._with_lab_results(values.copy(), block) if self._lab_columns else values
         return Scans(
             block.first, block.times, usable, values, zeros,
-            self._maintenance.wet(state.maintenance, usable, scan), block.labs,
+            np.zeros(1, bool), block.labs,
             block=block, held=values, marks=zeros, age=zeros, interval=interval, stale_after=stale_after,
             flat_for=flat_for, since_break=np.array([state.since_break]), is_calm=True,
         )  # fmt: skip
@@ -220,7 +225,7 @@ class SensorChecks:
 
 
 def _checked_settings(tag: Tag) -> tuple[object, ...]:
-    return tag.unit_key, tag.on_change, tag.is_lab
+    return tag.unit_key, tag.on_change, tag.is_lab, tag.formula
 
 
 def _stuck_times(profile: TagProfile | None) -> tuple[float, float, float]:

@@ -62,8 +62,7 @@ class Maintenance:
         return any(fires(table, values[:, self._columns[table.when]]).any() for table, _ in self._tables)
 
     def wet(self, state: MaintenanceState, values: Floats, scan: int) -> Bools:
-        if self._site.wet_weather is None:
-            return np.zeros(len(values), bool)
+        assert self._site.wet_weather
         wet, state.since_wet = self._holds(self._site.wet_weather, values, state.since_wet, scan)
         return wet
 
