@@ -44,9 +44,11 @@ FILES = {
     "debian/pyvenv.cfg": "opt/outfall/pyvenv.cfg",
     "debian/outfall.service": "usr/lib/systemd/system/outfall.service",
     "debian/outfall-console.service": "usr/lib/systemd/system/outfall-console.service",
+    "debian/outfall-notify.service": "usr/lib/systemd/system/outfall-notify.service",
     "debian/outfall.sysusers": "usr/lib/sysusers.d/outfall.conf",
     "debian/journald.conf": "usr/lib/systemd/journald.conf.d/60-outfall.conf",
     "mosquitto": "usr/share/outfall/mosquitto",
+    "telegraf.conf": "usr/share/outfall/telegraf.conf",
     "../docs": "usr/share/doc/outfall",
     "../LICENSE": "usr/share/doc/outfall/copyright",
 }

@@ -42,7 +42,8 @@ def test_every_binary_is_for_the_packages_processor(tree, architecture):
 
 def test_the_pins_meet_the_projects_requirements(deploy, pins):
     project = tomllib.loads((deploy.parent / "pyproject.toml").read_text())["project"]
-    for line in *project["dependencies"], *project["optional-dependencies"]["console"]:
+    extras = project["optional-dependencies"]
+    for line in *project["dependencies"], *extras["console"], *extras["notify"]:
         wanted = Requirement(line)
         assert pins[wanted.name] in wanted.specifier, "run `make pin`"
 

@@ -10,6 +10,7 @@ from urllib.request import urlopen
 
 import pytest
 
+from tests.notifier.services import Webhook
 from tests.rig import PATIENCE_S, Listener, Mosquitto
 
 UNIT = "usr/lib/systemd/system/outfall.service"
@@ -60,6 +61,7 @@ def test_the_life_of_an_installation(system, packages, tmp_path):
     check_unit(system)
     check_first_alert(system, tmp_path)
     check_console(system)
+    check_notifier(system)
 
     system.run("echo a model > /var/lib/outfall/flashed.outfall", user="outfall")
     system.run("echo hush > /etc/outfall/password")
@@ -141,6 +143,21 @@ def check_console(system):
             assert b"<html" in urlopen(address).read()
         finally:
             console.kill()
+
+
+def check_notifier(system):
+    """It is off until it is enabled, and sends with nothing but the package."""
+    assert system.run("systemctl is-enabled outfall-notify", ok=False) == "disabled\n"
+    assert system.run("systemd-analyze verify outfall-notify.service") == ""
+    system.run("systemd-analyze security --offline=true --threshold=20 outfall-notify.service")
+    with closing(Webhook()) as webhook:
+        (site := system.root / "tmp/site.toml").write_text(
+            (system.root / "etc/outfall/site.toml").read_text() + '[notify.duty]\nurl_env = "DUTY"\n'
+        )
+        line = f"DUTY={webhook.url('duty')} outfall notify /tmp/site.toml --test"
+        subprocess.run(system.command(line, user="outfall", offline=False), check=True)
+        site.unlink()
+        assert [message.title.split(": ")[1] for message in webhook.to("duty")] == ["TEST"]
 
 
 def next_version(package, scratch):

@@ -17,6 +17,7 @@ TYPES = {
     "labs": messages.LabEntry,
     "permits": messages.PermitFigure,
     "alerts": messages.Alert,
+    "notifier": messages.NotifierStatus,
     "replies": requests.Reply,
     **{f"commands-{kind.action}": kind for kind in COMMANDS},
 }

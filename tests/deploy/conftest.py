@@ -12,7 +12,7 @@ from tests.programs import need_program
 from tests.rig import Listener, Mosquitto, write_site
 
 SHIPPED = Path(__file__).parents[2] / "deploy/mosquitto"
-LOGINS = "works", "operator", "gateway"
+LOGINS = "works", "operator", "gateway", "notifier"
 
 
 class SecuredBroker(Mosquitto):

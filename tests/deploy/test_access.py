@@ -46,6 +46,17 @@ def test_a_login_writes_only_its_own_topics(secured, login):
     assert writable(secured.broker, login) == WRITES[login]
 
 
+def test_the_notifier_may_listen_ask_and_report_but_not_act(secured):
+    reader, device = secured.login("notifier"), secured.login("works")
+    allowed = ["outfall/works/queries/alerts", "outfall/works/notifier"]
+    for topic in *COMMANDS, *OUTPUTS, *PLANT, *allowed:
+        reader.publish(topic, 1)
+    wait_until(lambda: (allowed[-1], 1) in device.heard)
+    assert [topic for topic, _ in device.heard] == allowed
+    device.publish("outfall/works/alerts/limit/x", 2)
+    reader.expect("alerts/limit/x")
+
+
 def test_a_rebirth_is_allowed_by_one_line(secured):
     acl = secured.broker.acl
     acl.write_text(acl.read_text().replace("# topic write spBv1.0", "topic write spBv1.0"))

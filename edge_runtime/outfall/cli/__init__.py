@@ -20,6 +20,7 @@ DEVICE_COMMANDS = {
     "status": "Show a device's health and models, or a fleet's",
     "watch": "Follow alerts and predictions",
     "console": "Serve the operators' page, for a site or a fleet",
+    "notify": "Tell people of alarms, by e-mail, SMS or chat",
     "lab": "Enter or correct lab results",
     "ack": "Acknowledge an alert",
     "shelve": "Silence an alert for a while, or take it out of service",

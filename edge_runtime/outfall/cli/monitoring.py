@@ -68,6 +68,7 @@ def _report(arguments: Namespace, site: Site) -> tuple[bool, list[str]]:
             view = snapshot(session)
             lines = [_headline(view), *map(_alert_line, view.alarms)]
             lines += [f"problem: an alert cannot be read on {topic}" for topic in sorted(view.unreadable)]
+            lines += _notifier(view)
             if view.status:
                 lines += [*_models(view.status), *(_inputs(view.status, arguments.tags) if view.is_live else ())]
             for entry in session.audit_trail() if arguments.audit and view.is_live else ():
@@ -131,6 +132,21 @@ def _estimate_line(name: str, estimate: Estimate) -> str:
     if estimate.low is not None and estimate.high is not None:
         line += f" ({estimate.low:.4g} to {estimate.high:.4g})"
     return f"{line}, degraded: {estimate.reason}" if estimate.degraded else line
+
+
+def _notifier(view: SiteView) -> Iterator[str]:
+    notifier, standing = view.notifier, view.notifier_standing
+    if notifier is None:
+        if view.site.notify:
+            yield "notifier: UNKNOWN; the broker has no report from `outfall notify`, so perhaps nobody is being told"
+    elif standing in ("offline", "silent"):
+        yield f"notifier: {standing.upper()} since {notifier.time}, so nobody is being told"
+    else:
+        yield f"notifier: {'ok' if standing == 'ok' else 'FAILING'}, with the rules {', '.join(notifier.rules)}"
+        yield from (f"notifier's problem: {problem}" for problem in notifier.problems)
+        for name, rule in notifier.rules.items():
+            if rule.failure:
+                yield f"rule {name} cannot send: {rule.failure}; alarms waiting: {rule.waiting}"
 
 
 def _models(status: Status) -> Iterator[str]:

@@ -27,14 +27,20 @@ def run(arguments: Namespace) -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # read when numpy loads; its other threads would only spin
     from outfall.service.loop import Service
 
-    stop: list[int] = []
-    for signal_number in signal.SIGTERM, signal.SIGINT:
-        signal.signal(signal_number, lambda number, _: stop.append(number))
+    stop = stop_requests()
     service = Service(site, arguments.state, arguments.model, replay=arguments.replay, clock=Clock())
     service.start()
     while not stop:
         service.turn()
     service.stop()
+
+
+def stop_requests() -> list[int]:
+    """Empty until a signal asks the process to end."""
+    requests: list[int] = []
+    for signal_number in signal.SIGTERM, signal.SIGINT:
+        signal.signal(signal_number, lambda number, _: requests.append(number))
+    return requests
 
 
 def _check_topics(site: Site, path: Path) -> None:

@@ -49,6 +49,8 @@ class Delivery(Struct, frozen=True):
 class Session:
     """A context manager. After the first connection, it reconnects and subscribes again by itself."""
 
+    is_lasting = False
+
     def __init__(self, site: Site, *, replay: bool = False, client_id: str = "", login: Login | None = None) -> None:
         self.site, self.topics = site, Topics(site.name, replay)
         self.connected = False
@@ -61,7 +63,8 @@ class Session:
         self._awaited: str | None = None  # the topic of the reply to our last request
         self._query_routes = deque(["queries", "commands"])  # an older access list or device knows only the second
         self._changed = Condition()
-        self._client = client = new_client(site.broker, client_id or f"outfall-{secrets.token_hex(6)}", login=login)
+        client_id = client_id or f"outfall-{secrets.token_hex(6)}"
+        self._client = client = new_client(site.broker, client_id, lasting=self.is_lasting, login=login)
         client.reconnect_delay_set(1, 2)
         client.on_connect, client.on_message = self._on_connect, self._on_message
         client.on_disconnect = lambda *_: self._refuse(WrongProtocolError, explain_refusal(site.broker, None))
@@ -70,7 +73,7 @@ class Session:
 
     def __enter__(self) -> Self:
         try:
-            self._client.connect(*self.site.broker.address, KEEPALIVE_S)
+            self._client.connect(*self.site.broker.address, KEEPALIVE_S, **self._connect_options())
             self._client.loop_start()
         except OSError as error:
             self._refuse(OutfallError, explain_error(self.site.broker, error))
@@ -90,7 +93,9 @@ class Session:
         if topic_filter not in self._filters:
             self._filters.append(topic_filter)
             self._restore = topic_restorer(self._filters.copy())
-            self._confirm(self._client.subscribe(topic_filter, qos=1)[1], f"subscribe to {topic_filter}")
+            self._confirm(
+                self._client.subscribe(topic_filter, self._qos(topic_filter))[1], f"subscribe to {topic_filter}"
+            )
 
     def publish(self, topic: str, payload: bytes, *, retain: bool = False) -> None:
         broker, size = self.capabilities, len(topic.encode()) + len(payload) + _HEADER_BYTES
@@ -153,6 +158,12 @@ class Session:
                 routes.rotate()
         raise refusals.get("queries") or refusals["commands"]
 
+    def _connect_options(self) -> dict[str, Any]:
+        return {}
+
+    def _qos(self, topic_filter: str) -> int:
+        return 1
+
     def _confirm(self, packet: int | None, what: str) -> None:
         """Over a dropped link there is no answer, and the client repeats the action once it is back."""
         self._wait(lambda: packet in self._answers or not self.connected, _PATIENCE_S)
@@ -169,7 +180,7 @@ class Session:
         except OutfallError as error:
             return self._refuse(OutfallError, str(error))
         for topic_filter in self._filters:
-            client.subscribe(topic_filter, qos=1)
+            client.subscribe(topic_filter, self._qos(topic_filter))
         return self._update(lambda: setattr(self, "connected", True))
 
     def _refuse(self, kind: type[OutfallError], why: str) -> None:

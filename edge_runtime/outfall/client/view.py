@@ -2,10 +2,22 @@
 
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Literal
 
 from outfall.client.session import Delivery, Session
-from outfall.protocol.messages import HEARTBEAT_S, Alert, Estimate, Health, LabEntry, Score, Status, decode
+from outfall.errors import OutfallError
+from outfall.protocol.messages import (
+    HEARTBEAT_S,
+    Alert,
+    Estimate,
+    Health,
+    LabEntry,
+    NotifierStatus,
+    Score,
+    Status,
+    decode,
+)
 from outfall.protocol.topics import Topics, as_rewritten
 from outfall.site import Site
 from outfall.times import SECOND, parse_time
@@ -29,9 +41,11 @@ class SiteView:
     def __init__(self, site: Site, *, replay: bool = False) -> None:
         self.site, self._topics = site, Topics(site.name, replay)
         self.status: Status | None = None
+        self.notifier: NotifierStatus | None = None
         self.unreadable: set[str] = set()  # alerts' topics
         self._session: Session | None = None
         self._status_sent: float | None = None  # by the monotonic clock
+        self._notifier_sent: float | None = None
         self._alerts: dict[str, Alert] = {}  # by topic
         self._reported: dict[str, int] = {}  # by topic: the sequence that `take` last gave out
         self._gets_retained_alerts = False
@@ -71,10 +85,22 @@ class SiteView:
         """If not, all that is known is only the last that was heard."""
         return self.standing in ("ok", "degraded", "blind")
 
+    @property
+    def notifier_standing(self) -> Literal["unheard", "offline", "silent", "failing", "ok"]:
+        if (notifier := self.notifier) is None:
+            return "unheard"
+        if notifier.state == "offline":
+            return "offline"
+        if self._notifier_sent is None or time.monotonic() - self._notifier_sent > _silence_s(notifier):
+            return "silent"
+        return "failing" if notifier.problems or any(rule.failure for rule in notifier.rules.values()) else "ok"
+
     def subscribe(self, session: Session, *groups: str, lab_tags: Iterable[str] = ()) -> None:
         """To the status and alerts, and to `groups` such as "predictions". The caller passes what comes to `take`."""
         topics, self.status = self._topics, None
         labs = (topics.of("labs", tag) for tag in lab_tags)
+        with suppress(OutfallError):  # a display's login may be older than this topic
+            session.subscribe(topics.of("notifier"))
         for topic_filter in *map(topics.under, ("alerts", *groups)), *labs, topics.of("status"):
             session.subscribe(topic_filter)
         self._session = session
@@ -86,6 +112,9 @@ class SiteView:
             return self._take_status(decode(payload, Status), delivery.retain)
         if topic.startswith(self._topic("alerts") + "/"):
             return self._take_alert(topic, payload, delivery.retain)
+        if topic == self._topic("notifier"):
+            self.notifier = decode(payload, NotifierStatus)
+            self._notifier_sent = _sent_at(self.notifier) if self.notifier and delivery.retain else time.monotonic()
         group, name = self._names.get(topic, ("", ""))
         message: Estimate | Score | LabEntry | None = None
         if group == "labs":
@@ -172,11 +201,11 @@ def _is_past(deadline: float) -> bool:
     return time.monotonic() > deadline
 
 
-def _silence_s(status: Status) -> float:
+def _silence_s(status: Status | NotifierStatus) -> float:
     return _MISSED_HEARTBEATS * min(status.heartbeat_s or HEARTBEAT_S, HEARTBEAT_S)
 
 
-def _sent_at(stored: Status) -> float | None:
+def _sent_at(stored: Status | NotifierStatus) -> float | None:
     """A live status is timed by its arrival. Only one that the broker had stored depends on two clocks agreeing."""
     try:
         age = time.time() - parse_time(stored.time or "") / SECOND

@@ -146,6 +146,22 @@ class Status(Message):
     sequence: int = 0  # of the newest change that `alarms` takes in
 
 
+class RuleStatus(Struct):
+    failure: str | None  # why its last message did not go out
+    waiting: int  # alarms that it has yet to tell of
+    last_sent: str | None  # since the notifier started
+
+
+class NotifierStatus(Message):
+    """The heartbeat of `outfall notify`, on `notifier`."""
+
+    state: Literal["online", "offline"]
+    time: str | None = None
+    heartbeat_s: float = HEARTBEAT_S
+    rules: dict[str, RuleStatus] = {}
+    problems: list[str] = []
+
+
 def decode(payload: bytes | bytearray, kind: type[T]) -> T | None:
     """None if it is no such message: anyone with the rights can publish anything."""
     try:

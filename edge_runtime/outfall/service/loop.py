@@ -135,6 +135,7 @@ class Service:
             self.store.notes.filters = filters
             self.store.save_notes()
         self._outbox.start_again()
+        self._publisher.connected()
         self.heartbeat.tend(self.now(), at_once=True)
 
     def on_lost(self) -> None:
@@ -197,7 +198,7 @@ class Service:
             log.log(
                 logging.DEBUG if alert.refresh else logging.INFO, "%s is %s: %r", alert.key, alert.state, alert.message
             )
-            self._publisher.plain_alert(alert)
+            self._publisher.alert(alert)
         self._outbox.send()
 
     def _settle(self) -> None:

@@ -1,7 +1,8 @@
 """Publishing all that is only of use while it is fresh. Alerts go through the outbox."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from math import isfinite, nan
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -16,6 +17,10 @@ from outfall.service.link import Link
 from outfall.site import Site
 from outfall.times import SECOND, format_time
 
+if TYPE_CHECKING:
+    from outfall.service.home_assistant import HomeAssistant
+    from outfall.service.plain import PlainTopics
+
 _encode = msgspec.json.Encoder().encode  # writes NaN as null
 
 
@@ -23,11 +28,15 @@ class Publisher:
     def __init__(self, site: Site, topics: Topics, link: Link) -> None:
         self._site, self._topics, self._link = site, topics, link
         self._score_every = 1 if topics.replay else site.steps_in(SECOND)  # scores are for trends only
-        self._heartbeats = 0
+        self._screens = list(_screens(site, topics, link))
         self._prediction_topics = {name: topics.of("predictions", name) for name in site.predictions}
         self._limits = {
             name: [key for key, limit in site.limits.items() if limit.of == name] for name in site.predictions
         }
+
+    def connected(self) -> None:
+        for screen in self._screens:
+            screen.connected()
 
     def steps(self, outputs: Outputs, model: Model) -> None:
         for row, time in enumerate(outputs.signals.times.tolist()):
@@ -35,11 +44,14 @@ class Publisher:
             for name in self._site.predictions:
                 estimate = self._estimate(name, outputs, row, time, stamp, model)
                 self._link.publish(self._prediction_topics[name], _encode(estimate))
-                self._plain(estimate.value, "predictions", name)
+                for screen in self._screens:
+                    screen.estimate(name, estimate)
             if model.id and (outputs.signals.first + row) % self._score_every == 0:
                 for name, scores in outputs.scores.items():
                     score = Score(stamp, _known(scores[row]), model.detectors[name].hrl, model.id)
                     self._link.publish(self._topics.of("detections", name), _encode(score))
+                    for screen in self._screens:
+                        screen.score(name, score)
 
     def permits(self, figures: Iterable[PermitFigure]) -> None:
         """Only the running figure is retained. It carries the last final one, for whoever was away."""
@@ -57,24 +69,18 @@ class Publisher:
             payload = _encode(Reply(reply.id, False, "the answer is over the broker's packet limit; raise that limit"))
         self._link.publish(self._topics.of("replies", reply.id), payload)
 
-    def status(self, status: Status, alerts: Iterable[Alert]) -> None:
+    def status(self, status: Status, alerts: Collection[Alert]) -> None:
+        for screen in self._screens:
+            screen.status(status, alerts)
         if len(payload := _encode(status)) > self._link.largest_payload:
             status = msgspec.structs.replace(status, tags={}, rejections={}, permits=[], problems=status.problems[:1])
             while len(payload := _encode(status)) > self._link.largest_payload and status.alarms:
                 status.alarms, status.more_alarms = status.alarms[:-1], status.more_alarms + 1
         self._link.publish(self._topics.of("status"), payload, qos=1, retain=True)
-        if self._site.broker.plain_topics:
-            self._heartbeats += 1
-            self._link.publish(self._topics.of("plain", "heartbeat"), b"%d" % self._heartbeats)
-            self._link.publish(self._topics.of("plain", "healthy"), b"%d" % (status.health == "ok"))
-            for alert in alerts:
-                self.plain_alert(alert)
 
-    def plain_alert(self, alert: Alert) -> None:
-        if self._site.broker.plain_topics:
-            self._link.publish(
-                self._topics.of("plain", "alerts", alert.kind, alert.name), b"%d" % alert.is_annunciated, retain=True
-            )
+    def alert(self, alert: Alert) -> None:
+        for screen in self._screens:
+            screen.alert(alert)
 
     def _estimate(self, name: str, outputs: Outputs, row: int, time: int, stamp: str, model: Model) -> Estimate:
         prediction = self._site.predictions[name]
@@ -96,12 +102,17 @@ class Publisher:
             estimate.reason = found.reason(row)
         return estimate
 
-    def _plain(self, value: float | None, *levels: str) -> None:
-        """A bare number cannot be null, so `valid` goes beside it."""
-        if self._site.broker.plain_topics:
-            if value is not None:
-                self._link.publish(self._topics.of("plain", *levels, "value"), _encode(value))
-            self._link.publish(self._topics.of("plain", *levels, "valid"), b"0" if value is None else b"1")
+
+def _screens(site: Site, topics: Topics, link: Link) -> "Iterator[PlainTopics | HomeAssistant]":
+    """The plant's other screens, which get the same in forms of their own."""
+    if site.broker.plain_topics:
+        from outfall.service.plain import PlainTopics
+
+        yield PlainTopics(topics, link)
+    if site.broker.home_assistant and not topics.replay:
+        from outfall.service.home_assistant import HomeAssistant
+
+        yield HomeAssistant(site, topics, link)
 
 
 def _known(value: float) -> float | None:

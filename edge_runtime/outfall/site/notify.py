@@ -1,7 +1,6 @@
 """[notify.NAME]: whom `outfall notify` tells, of what, and how often."""
 
 import re
-from datetime import time
 from typing import Literal
 
 from msgspec import Struct
@@ -34,7 +33,3 @@ class Rule(Struct, frozen=True, omit_defaults=True):
             raise ValueError("repeat must be at least 1s; leave it out to send each alarm once")
         if self.daily is not None and not re.fullmatch(r"([01]\d|2[0-3]):[0-5]\d", self.daily):
             raise ValueError(f'daily = {self.daily!r} is not a time of day; write it like "08:00"')
-
-    @property
-    def daily_time(self) -> time | None:
-        return time.fromisoformat(self.daily) if self.daily else None
