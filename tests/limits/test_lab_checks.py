@@ -34,6 +34,16 @@ def test_lab_every_sets_the_wait_even_with_no_model_and_no_result(every, hours):
     assert "none has come yet" in bench.run(1)[0].message
 
 
+@pytest.mark.parametrize("samples_a_day", [1, 2])
+def test_with_no_model_and_no_lab_every_the_results_own_spacing_sets_the_wait(samples_a_day):
+    bench = bench_with({})
+    first = bench.time("2026-03-01T09:00")
+    labs = [(24 * day + 33, first + day * DAY + twin, 40) for day in range(8) for twin in range(samples_a_day)]
+    [alert] = bench.run(24 * 16, labs=labs)
+    assert (alert.name, alert.time) == ("cod.overdue", "2026-03-13T22:00:00Z")
+    assert alert.evidence["expected_every_s"] == 86_400
+
+
 def test_a_clock_that_is_set_after_boot_makes_nothing_overdue():
     bench = bench_with()
     bench.run(1)
@@ -67,7 +77,7 @@ def test_a_lasting_change_stops_being_queried():
 
 
 def test_with_no_model_it_uses_the_sensor_range_and_then_earlier_results():
-    bench = bench_with({}, sensor_range=[0, 1000])
+    bench = bench_with({}, sensor_range=[0, 1000], lab_every="30d")  # so that its old results are not overdue
     assert "outside its sensor_range of 0 to 1000" in bench.result("2026-02-10", -4)[0].message
     assert [story(bench.result(f"2026-02-1{day}", 40 + day)) for day in range(9)] == [["ended"]] + [[]] * 8
     assert story(bench.result("2026-02-20", 450)) == ["warning"]

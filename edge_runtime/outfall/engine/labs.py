@@ -1,7 +1,8 @@
 """Checks on lab results: those that are overdue, and those too extreme to take on trust."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,7 @@ class TagResults(Struct):
     queries: tuple[Query, ...] = ()
     newest: int | None = None
     waiting_since: int = 0  # when the newest result was due; with none, when the watch began
+    spacing: int = 0  # the usual time between its samples, once there are enough to tell
 
 
 class LabState(Struct):
@@ -60,7 +62,6 @@ class LabChecks:
         self._site, self._profiles = site, model.profiles
         self.fingerprint: object = [(name, tag.unit_key) for name, tag in site.tags.items() if tag.is_lab]
         self.state = LabState({name: TagResults() for name, tag in site.tags.items() if tag.is_lab and not tag.formula})
-        self._patience = {name: self._patience_for(name) for name in self.state.by_tag}
 
     def advance(self, outputs: Outputs) -> list[Condition]:
         signals, block = outputs.signals, outputs.scans.block
@@ -70,7 +71,7 @@ class LabChecks:
         conditions: list[Condition] = []
         arrived = {lab.result.tag for lab in signals.labs}
         for name, known in self.state.by_tag.items():
-            if name in arrived or known.queries or end > known.waiting_since + self._patience[name]:
+            if name in arrived or known.queries or end > self._overdue_at(name, known):
                 conditions += self._check(name, known, signals)
         return conditions
 
@@ -80,14 +81,14 @@ class LabChecks:
             latest = now + (self._site.tags[name].lab_delay or 0)
             known.waiting_since = latest if known.newest is None else min(known.waiting_since, latest)
 
-    def _interval(self, name: str) -> int:
+    def _interval(self, name: str, known: TagResults) -> int:
         profile = self._profiles.get(name)
-        return self._site.tags[name].lab_every or (profile.interval if profile else 0)
+        return self._site.tags[name].lab_every or (profile.interval if profile else known.spacing)
 
-    def _patience_for(self, name: str) -> float:
-        """How long after one result was due the next is overdue. Most labs shut for weekends and holidays."""
-        interval = self._interval(name) or math.inf
-        return 3 * interval if interval <= _ROUND_THE_CLOCK else 1.5 * interval + _LONG_WEEKEND
+    def _overdue_at(self, name: str, known: TagResults) -> float:
+        """With no known interval, never. Most labs shut for weekends and holidays."""
+        interval = self._interval(name, known) or math.inf
+        return known.waiting_since + (3 * interval if interval <= _ROUND_THE_CLOCK else 1.5 * interval + _LONG_WEEKEND)
 
     def _check(self, name: str, known: TagResults, signals: Signals) -> Iterator[Condition]:
         states, entries, news = [replace(known)], np.zeros(len(signals), int), np.zeros(len(signals), bool)
@@ -99,12 +100,12 @@ class LabChecks:
         turn = entries.cumsum()  # which of the states holds in each row
 
         def overdue(row: int) -> tuple[str, dict[str, Any]]:
-            return self._describe_overdue(name, states[turn[row]].newest)
+            return self._describe_overdue(name, states[turn[row]])
 
         def queries(row: int) -> tuple[str, dict[str, Any]]:
             return self._describe_queries(name, states[turn[row]].queries)
 
-        late = signals.times > np.array([one.waiting_since for one in states])[turn] + self._patience[name]
+        late = signals.times > np.array([self._overdue_at(name, one) for one in states])[turn]
         if late.any():
             yield Condition("sensor", f"{name}.overdue", late * Level.WARNING, late * Level.WARNING, overdue)
         levels = np.array([Level.WARNING if one.queries else Level.CLEAR for one in states])[turn]
@@ -125,6 +126,7 @@ class LabChecks:
         known.results[result.sampled] = result.value
         if len(known.results) > _REMEMBERED:
             del known.results[min(known.results)]
+        known.spacing = _spacing(known.results)
         due = min(now, result.sampled + (self._site.tags[result.tag].lab_delay or 0))
         if known.newest is None or due >= known.waiting_since:
             known.newest, known.waiting_since = result.sampled, due
@@ -168,8 +170,8 @@ class LabChecks:
             (name for name, most in bounds if result.value + (result.censored > 0) * 1e-9 <= most < ceiling), None
         )
 
-    def _describe_overdue(self, name: str, newest: int | None) -> tuple[str, dict[str, Any]]:
-        interval, title = self._interval(name), self._site.title(name)
+    def _describe_overdue(self, name: str, known: TagResults) -> tuple[str, dict[str, Any]]:
+        newest, interval, title = known.newest, self._interval(name, known), self._site.title(name)
         last = "none has come yet" if newest is None else f"the newest was sampled on {self._site.local(newest)}"
         message = f"Lab results for {title} are overdue: {last}, and they usually come every {roughly(interval)}."
         sampled = None if newest is None else format_time(newest)
@@ -190,3 +192,10 @@ class LabChecks:
         )
         results = [{"sampled": format_time(query.sampled), "value": query.value} for query in queries]
         return message, {"tag": name, "results": results, "expected": [low, high]}
+
+
+def _spacing(times: Iterable[int]) -> int:
+    """The median gap, or 0 if there are too few. Samples of one hour, such as duplicates, count once."""
+    hours = sorted({time // HOUR for time in times})
+    gaps = sorted(later - earlier for earlier, later in pairwise(hours))
+    return gaps[len(gaps) // 2] * HOUR if len(hours) >= _ENOUGH else 0
