@@ -15,8 +15,12 @@ class Bench:
 
     def boot(self):
         self.service = Service(self.site, self.state, self.model, replay=False, clock=self.clock)
+        self.before_start()
         self.service.start()
         wait_until(lambda: self.service.turn() or self.service._link.ready)
+
+    def before_start(self):
+        pass
 
     def cut_power(self, lasting=0):
         """Boots from a copy of the disk as it is now, with no chance to save anything."""

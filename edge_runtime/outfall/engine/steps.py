@@ -124,7 +124,7 @@ class Steps:
     def _without_late(self, block: Block) -> Block:
         """Hands the late readings to the scans that wait. The newest then no longer stands in for its tag."""
         state, late = self.state, block.late_readings
-        state.waiting = [part.with_late_readings(late) for part in join_blocks(state.waiting, _MOST_WAITING)]
+        state.waiting[:] = [part.with_late_readings(late) for part in join_blocks(state.waiting, _MOST_WAITING)]
         values, marks = block.values.copy(), block.marks.copy()
         placed = np.unique(late["column"][late["time"] > (state.waiting[0].start if state.waiting else block.start)])
         carried = placed[marks[0, placed] == Mark.CARRIED]
