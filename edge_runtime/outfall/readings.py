@@ -1,5 +1,7 @@
 """What a sensor or a lab said, whichever way it came."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct
 
 
@@ -22,3 +24,10 @@ class LabResult(Struct, frozen=True):
     value: float
     known: int  # when it came back from the lab
     censored: int = 0  # as in a reading
+    withdrawn: bool = False  # it takes the sample back, as if it had never been entered
+
+
+def standing_results(results: Iterable[LabResult]) -> list[LabResult]:
+    """The last word on each sample, unless that withdrew it. `results` are in the order in which they came."""
+    latest = {(result.tag, result.sampled): result for result in results}
+    return [result for result in latest.values() if not result.withdrawn]

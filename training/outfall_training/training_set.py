@@ -10,6 +10,7 @@ from outfall.engine.blocks import Floats, Ints, Revealed, Signals
 from outfall.engine.delays import streak
 from outfall.engine.model import TagProfile
 from outfall.engine.sensors.alerts import SPIKE_STEPS, excursions
+from outfall.readings import standing_results
 from outfall.site import Site, Tag
 from outfall.times import WEEK
 from outfall_training.backtest import Backtest
@@ -68,9 +69,10 @@ def training_period(run: Backtest) -> Signals | None:
 def profile_tags(site: Site, history: History) -> dict[str, TagProfile]:
     """A tag with fewer than two readings gets no profile."""
     profiles, signals = {}, check_sensors(site, history, {})
+    standing = standing_results(lab.result for lab in signals.labs)
     for column, (name, tag) in enumerate(site.tags.items()):
         if tag.is_lab:
-            results = {lab.result.sampled: lab.result.value for lab in signals.labs if lab.result.tag == name}
+            results = {one.sampled: one.value for one in standing if one.tag == name}
             times, values = np.array(sorted(results)), np.array(list(results.values()))
         else:
             read = ~np.isnan(signals.measured[:, column])

@@ -36,7 +36,7 @@ T = TypeVar("T")
 class Occurrence(Struct, frozen=True):
     """One alert id, from when it was raised to the last that anyone said of it."""
 
-    changes: list[Change]  # oldest first. Of refreshes that follow each other, the device keeps the last
+    changes: list[Change]  # oldest first. Only the latest refresh of a standing alarm is among them
 
     @property
     def last(self) -> Change:
@@ -113,21 +113,29 @@ def trends(session: Session, series: Sequence[str], start: int, end: int, bucket
     site = session.site
     bucket = max(ceil((end - start) / min(buckets, MOST_BUCKETS) / site.scan), 1) * site.scan
     pages: dict[str, list[Trend]] = {name: [] for name in series}
-    for first in range(0, len(pages), MOST_TRENDS):
-        query = ShowTrends(bucket, list(pages)[first : first + MOST_TRENDS], start=start, end=end)
+    lab_tags = {f"tags/{name}" for name in site.tags if site.is_lab(name)} & pages.keys()
+    others = [name for name in pages if name not in lab_tags]
+    for first in range(0, len(others), MOST_TRENDS):
+        query = ShowTrends(bucket, others[first : first + MOST_TRENDS], start=start, end=end)
         for trend in _items(session, query, Trend):
             pages.get(trend.series, []).append(trend)
-    return {name: join_pages(site, name, parts, bucket) for name, parts in pages.items()}
+    lines = {name: join_pages(site, name, parts, bucket) for name, parts in pages.items()}
+    for result in lab_results(session, start, end) if lab_tags else ():
+        if line := lines.get(f"tags/{result.tag}"):
+            line.times.append(result.sampled)
+            line.values.append(result.value)
+    return lines
 
 
 def lab_results(session: Session, start: int = 0, end: int = END_OF_TIME, *, tag: str = "") -> list[Result]:
-    """In order of sampling time."""
-    return sorted(_items(session, ShowResults(tag, start=start, end=end), Result), key=lambda one: one.sampled)
+    """As they stand after corrections and withdrawals, in order of sampling time."""
+    latest = {(one.sampled, one.tag): one for one in _items(session, ShowResults(tag, start=start, end=end), Result)}
+    return [one for _, one in sorted(latest.items()) if not one.withdrawn]
 
 
-def permits(session: Session, start: int = 0, end: int = END_OF_TIME) -> list[PermitFigure]:
-    """The final figures of the windows that ended in the span. The running ones are in the status."""
-    figures = _items(session, ShowPermits(start=start, end=end), PermitFigure)
+def permits(session: Session, start: int = 0, end: int = END_OF_TIME, *, running: bool = False) -> list[PermitFigure]:
+    """The final figures of the windows that ended in the span. With `running`, also those that are not final yet."""
+    figures = _items(session, ShowPermits(running, start=start, end=end), PermitFigure)
     return sorted(figures, key=lambda figure: (figure.limit, parse_time(figure.end)))
 
 
@@ -142,7 +150,7 @@ def coverage(session: Session, start: int, end: int) -> Coverage:
             joined[-1] = joined[-1][0], max(until, joined[-1][1])
         else:
             joined.append((since, until))
-    return Coverage(joined, dict(usable))
+    return Coverage(joined, dict(usable), page.alerts_since)
 
 
 def _items(session: Session, query: Query, kind: type[T]) -> Iterator[T]:

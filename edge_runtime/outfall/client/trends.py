@@ -35,7 +35,7 @@ def _silences(site: Site, series: str, filled: list[int], bucket: int) -> list[i
     """A time in each. `filled` has the numbers of the buckets with a value."""
     group, _, name = series.partition("/")
     tag = site.tags.get(name) if group == "tags" else None
-    if len(filled) < 2 or (tag and tag.is_lab):
+    if len(filled) < 2:
         return []
     empty = {before: (after - before - 1) * bucket for before, after in pairwise(filled)}
     interval = median_low(empty.values()) + site.scan

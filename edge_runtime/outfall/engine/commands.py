@@ -6,23 +6,10 @@ from outfall.engine.alarms import Alarm, Alarms
 from outfall.engine.plant import Plant
 from outfall.errors import OutfallError, suggest
 from outfall.protocol.messages import Kind
-from outfall.protocol.requests import Acknowledge, Maintain, Shelve
+from outfall.protocol.requests import Maintain, Shelve
 from outfall.times import DAY, SECOND, Duration, format_time
 
 LONGEST_SHELF = Duration(7 * DAY)
-
-
-def acknowledge(alarms: Alarms, request: Acknowledge, now: int) -> str:
-    alarm = find_alarm(alarms, request.alert)
-    if request.real is not None and not (alarm.kind == "event" and alarm.severity != "info"):
-        raise OutfallError("a verdict is for an event that has been raised")
-    changed = alarms.operate(alarm, "ack", now, request.by)
-    if not changed and request.real is None and alarm.state != "acknowledged":
-        raise OutfallError(f"{alarm.key} is {alarm.state.replace('_', ' ')}, so there is nothing to acknowledge")
-    outcome = f"{alarm.key} is acknowledged" if changed else f"{alarm.key} was already {alarm.state}"
-    if request.real is not None:
-        outcome += ", and judged real" if request.real else ", and judged a false alarm"
-    return _noted(outcome, request.note)
 
 
 def shelve(alarms: Alarms, request: Shelve, now: int) -> str:
@@ -41,7 +28,7 @@ def shelve(alarms: Alarms, request: Shelve, now: int) -> str:
         )
     if not changed:
         raise OutfallError(f"{alarm.key} is {alarm.state.replace('_', ' ')}, so that does not apply")
-    return _noted(f"{alarm.key} {outcome}", request.note)
+    return noted(f"{alarm.key} {outcome}", request.note)
 
 
 def maintain(plant: Plant, request: Maintain, now: int) -> str:
@@ -75,5 +62,5 @@ def find_alarm(alarms: Alarms, key: str) -> Alarm:
     return alarms.get(cast(Kind, kind), name)
 
 
-def _noted(outcome: str, note: str) -> str:
+def noted(outcome: str, note: str) -> str:
     return f"{outcome}: {note}" if note else outcome

@@ -118,6 +118,9 @@ class LabChecks:
             return False  # too old to tell from a repeat
         earlier = known.results.pop(result.sampled, None)
         known.queries = tuple(query for query in known.queries if query.sampled != result.sampled)
+        if result.withdrawn:
+            self._forget_newest(known, result)
+            return False
         query = None if earlier == result.value else self._doubt(known, result, now)
         if query:
             known.queries = (*known.queries, query)[-_REMEMBERED:]
@@ -131,6 +134,13 @@ class LabChecks:
         if known.newest is None or due >= known.waiting_since:
             known.newest, known.waiting_since = result.sampled, due
         return query is not None
+
+    def _forget_newest(self, known: TagResults, withdrawn: LabResult) -> None:
+        """The wait for the next result goes back to the one before."""
+        if known.newest == withdrawn.sampled:
+            known.newest = max(known.results, default=None)
+            if known.newest is not None:
+                known.waiting_since = known.newest + (self._site.tags[withdrawn.tag].lab_delay or 0)
 
     def _outlive(self, known: TagResults, now: int) -> None:
         """An unanswered query ends in time, but its value never comes to count as usual."""

@@ -144,6 +144,11 @@ class Plant:
         figures = (stage.figure(now) for stage in self._stages if isinstance(stage, LabLimit | ProbeLimit))
         return [figure for figure in figures if figure]
 
+    def awaited_permits(self, now: int) -> list[PermitFigure]:
+        """Windows that have ended, but whose last lab results may still come."""
+        figures = (stage.awaited(now) for stage in self._stages if isinstance(stage, LabLimit))
+        return [figure for figure in figures if figure]
+
     def finish(self, results: list[LabResult], last: Progress) -> Outputs:
         """At the end of a history, with the results that were still at the lab."""
         outputs, times = Outputs(last.scans.signals), last.scans.signals.times

@@ -85,6 +85,7 @@ class LabEntry(Message):
     value: float
     unit: str
     censored: int = 0  # 1 if the lab gave `>value`; -1 if it was under the detection limit
+    withdrawn: bool | UnsetType = UNSET  # true if this result has been taken back; otherwise left out
 
 
 class PermitFigure(Message):

@@ -57,7 +57,7 @@ class ShowTrends(Query):
     action = "trends"
 
     bucket: Annotated[int, Meta(ge=1, le=END_OF_TIME)]
-    series: Annotated[list[Text], Meta(max_length=MOST_TRENDS)]  # tags/NAME, predictions/NAME or detections/NAME
+    series: Annotated[list[Text], Meta(max_length=MOST_TRENDS)]  # tags/SENSOR, predictions/NAME, detections/NAME
 
 
 class Trend(Struct, omit_defaults=True):
@@ -72,7 +72,7 @@ class Trend(Struct, omit_defaults=True):
 
 
 class ShowResults(Query):
-    """Each Result that was sampled in the span, as it stands after corrections and withdrawals."""
+    """Each Result that was sampled in the span, as entered: a later one for a sample corrects or withdraws it."""
 
     action = "results"
 
@@ -86,12 +86,16 @@ class Result(Struct):
     known: int  # when it was entered
     censored: int = 0  # 1 for `>value`; -1 if it was under the detection limit
     by: str = ""  # who entered it, if a person did
+    note: str = ""
+    withdrawn: bool = False
 
 
 class ShowPermits(Query):
     """The final PermitFigure of each window that ended in the span."""
 
     action = "permits"
+
+    running: bool = False  # also the windows that are under way, or still wait for the lab
 
 
 class ShowCoverage(Query):
@@ -103,3 +107,4 @@ class ShowCoverage(Query):
 class Coverage(Struct):
     recorded: list[tuple[int, int]] = []  # the spans in which the device ran and could hear, if it still holds them
     usable: dict[str, int] = {}  # by sensor: for how many milliseconds it had a value that passed the checks
+    alerts_since: int = 0  # the device has every alert since then

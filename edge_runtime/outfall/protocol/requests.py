@@ -8,6 +8,7 @@ from outfall.protocol.messages import Message
 from outfall.readings import LabResult
 
 PING = "ping"  # on `commands/ping` and `replies/ping`, a client waits only for its own echo
+QUERIES = "alerts", "trends", "results", "permits", "coverage"  # the actions in queries.py, which is loaded on need
 MOST_RESULTS_AT_ONCE = 1000
 Text = Annotated[str, Meta(max_length=500)]
 RequestId = Annotated[str, Meta(pattern=r"^[\w-]{0,64}$")]  # also read as ECMAScript, in the schemas

@@ -35,8 +35,7 @@ class Dispatcher:
 
     def handle(self, action: str, payload: bytes, time: int) -> Reply | None:
         """None for a message that cannot even be answered. The caller commits the store before it sends a reply."""
-        envelope = decode(payload, _Envelope) if len(payload) <= _LARGEST_REQUEST else None
-        if envelope is None or not envelope.id or not envelope.id.isprintable() or action == PING:
+        if (envelope := _envelope(payload)) is None or action == PING:
             return None
         if action not in self._handlers:
             return Reply(envelope.id, False, f"this device has no command {action[:40]!r}")
@@ -52,6 +51,15 @@ class Dispatcher:
             self._store.record(request, reply, time)
             log.info("%r asked to %s: %r", request.by, action, reply.message)
         return reply
+
+
+def refusal(payload: bytes, why: str) -> Reply | None:
+    return Reply(envelope.id, False, why) if (envelope := _envelope(payload)) else None
+
+
+def _envelope(payload: bytes) -> _Envelope | None:
+    envelope = decode(payload, _Envelope) if len(payload) <= _LARGEST_REQUEST else None
+    return envelope if envelope and envelope.id and envelope.id.isprintable() else None
 
 
 def _carry_out(request: Request, handler: Callable[[Any], Answer]) -> Reply:

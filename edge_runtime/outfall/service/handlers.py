@@ -1,4 +1,4 @@
-"""What each request does. The code for updates and for the record is loaded when the first such request comes."""
+"""What each request does. The code for updates, queries and the record is loaded when the first such request comes."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -7,8 +7,18 @@ from typing import TYPE_CHECKING
 from outfall.engine import commands
 from outfall.models.deployment import Deployment
 from outfall.models.roles import Outcome
-from outfall.protocol.requests import Acknowledge, EnterResults, Maintain, Reply, Shelve, ShowAudit
+from outfall.protocol.requests import (
+    Acknowledge,
+    AcknowledgeSeveral,
+    EnterResults,
+    Maintain,
+    Reply,
+    Shelve,
+    ShowAudit,
+    WithdrawResult,
+)
 from outfall.protocol.transfer import Fetch, Offer, Piece, piece_bytes
+from outfall.service import operators
 from outfall.service.dispatcher import Answer, Dispatcher
 from outfall.service.intake import Intake
 from outfall.service.link import Link
@@ -19,6 +29,7 @@ from outfall.times import Clock
 
 if TYPE_CHECKING:
     from outfall.models.receiver import Receiver
+    from outfall.service.queries import Queries
     from outfall.store.record import RecordPages
 
 _AUDIT_ENTRIES = 200
@@ -39,13 +50,16 @@ class Handlers:
         self._deployment, self._store, self._journal, self._labs = deployment, store, journal, labs
         self._link, self._clock, self._rehearsal = link, clock, rehearsal
         self._receiver: Receiver | None = None
+        self.queries: Queries | None = None
 
     def register(self, dispatcher: Dispatcher, intake: Intake, now: Callable[[], int]) -> None:
         plant, store = self._deployment.plant, self._store
-        dispatcher.serve(Acknowledge, lambda request: self._acknowledge(request, now()))
-        dispatcher.serve(Shelve, lambda request: commands.shelve(store.alarms, request, now()))
+        dispatcher.serve(Acknowledge, lambda request: operators.acknowledge(store, request, now()))
+        dispatcher.serve(AcknowledgeSeveral, lambda request: operators.acknowledge_several(store, request, now()))
+        dispatcher.serve(Shelve, lambda request: operators.shelve(store, request, now()))
         dispatcher.serve(Maintain, lambda request: commands.maintain(plant, request, now()))
         dispatcher.serve(EnterResults, lambda request: intake.enter(request, now()))
+        dispatcher.serve(WithdrawResult, lambda request: intake.withdraw(request, now()))
         dispatcher.serve(ShowAudit, lambda _: ("The latest actions", store.audit_trail(_AUDIT_ENTRIES)))
         dispatcher.serve(Offer, lambda request: self._receiving().offer(request))
         dispatcher.serve(Piece, self._piece)
@@ -59,11 +73,12 @@ class Handlers:
         if self._receiver:
             self._receiver.close()
 
-    def _acknowledge(self, request: Acknowledge, now: int) -> Answer:
-        outcome = commands.acknowledge(self._store.alarms, request, now)
-        if request.real is not None:
-            self._store.record_verdict(self._store.alarms.by_key[request.alert], request.real, request.note)
-        return outcome
+    def take_query(self, action: str, payload: bytes) -> Reply | None:
+        if self.queries is None:
+            from outfall.service.queries import Queries
+
+            self.queries = Queries(self._deployment, self._store, self._journal, self._labs, self._link)
+        return self.queries.take(action, payload)
 
     def _receiving(self) -> "Receiver":
         if self._receiver is None:

@@ -3,12 +3,15 @@
 from itertools import groupby
 from math import isfinite, nan
 
+from msgspec.structs import replace
+
 from outfall.engine.blocks import Block
+from outfall.engine.commands import noted
 from outfall.engine.grid import FAR_FUTURE
 from outfall.engine.plant import Plant
 from outfall.errors import OutfallError, suggest
 from outfall.payloads import Router
-from outfall.protocol.requests import EnteredResult, EnterResults, ReplaySteps
+from outfall.protocol.requests import EnteredResult, EnterResults, ReplaySteps, WithdrawResult
 from outfall.readings import LabResult, Reading
 from outfall.store.labs import LabStore, Origin, Sample
 from outfall.times import HOUR, parse_time
@@ -48,14 +51,22 @@ class Intake:
     def enter(self, request: EnterResults, now: int) -> str:
         results = [self._checked(entered, now) for entered in request.results]
         if request.from_file or len(results) != 1:
-            added, corrected = self._reconcile(results, "sheet" if request.from_file else "typed")
+            added, corrected = self._reconcile(
+                results, "sheet" if request.from_file else "typed", request.by, request.note
+            )
             known = len(results) - added - corrected
             outcome = f"Stored {added} new results and {corrected} corrections; {known} were known"
         else:
-            outcome = self._enter_one(results[0], request.results[0])
-        if not self._labs.commit():
-            raise OutfallError(f"the result is in use, but could not be stored ({self._labs.database.failure})")
-        return outcome
+            outcome = self._enter_one(results[0], request)
+        return self._committed(noted(outcome, request.note))
+
+    def withdraw(self, request: WithdrawResult, now: int) -> str:
+        stamp = self._checked(EnteredResult(request.tag, nan, request.sampled), now).sampled
+        sample = _pick(request.tag, self._labs.samples_at(request.tag, stamp), request.was)
+        if sample is None:
+            raise OutfallError(f"{request.tag} has no result that was sampled on {self._site.local(stamp)}")
+        self._store([replace(sample.last.result, known=now, withdrawn=True)], "typed", request.by, request.note)
+        return self._committed(noted(f"Withdrew {_written(sample.last)}, sampled {request.sampled}", request.note))
 
     def replay(self, request: ReplaySteps) -> Block | None:
         """The block that the readings make, each arriving at its own time. None if it was taken already."""
@@ -110,7 +121,7 @@ class Intake:
         self._undated[reading.tag] = (reading.value, reading.censored), now
         return value == (reading.value, reading.censored) and now - heard < (every // 2 if every else _POLLED)
 
-    def _reconcile(self, results: list[LabResult], origin: Origin) -> tuple[int, int]:
+    def _reconcile(self, results: list[LabResult], origin: Origin, by: str = "", note: str = "") -> tuple[int, int]:
         """Stores what is new in a sheet or a message. Returns how many were new, and how many were corrections.
 
         Results with one stamp are so many samples. Those that are known are paired off first, and the others correct
@@ -128,27 +139,25 @@ class Intake:
             times = [*(sample.sampled for sample in samples), *range(free, free + len(unknown))]
             fresh += map(_at, unknown, times)
             corrections += min(len(samples), len(unknown))
-        self._store(fresh, origin)
+        self._store(fresh, origin, by, note)
         return len(fresh) - corrections, corrections
 
-    def _enter_one(self, result: LabResult, entered: EnteredResult) -> str:
+    def _enter_one(self, result: LabResult, request: EnterResults) -> str:
         """A person's word always counts: the same value again confirms a result that was queried."""
-        samples = self._labs.samples_at(result.tag, result.sampled)
-        chosen = [sample for sample in samples if entered.was in (None, sample.entries[-1].value)]
-        values = " and ".join(f"{sample.entries[-1].value:g}" for sample in samples)
-        if entered.was is None and len(samples) > 1:
-            raise OutfallError(
-                f"{result.tag} has {len(samples)} samples at that time, {values}; pick one with --was VALUE"
-            )
-        if entered.was is not None and not chosen:
-            raise OutfallError(f"{result.tag} has no result of {entered.was:g} at that time; it has {values or 'none'}")
-        self._store([_at(result, chosen[0].sampled if chosen else result.sampled)], "typed")
-        change = f" (it was {chosen[0].entries[-1].value:g})" if chosen else ""
-        return f"Stored {result.tag} = {'>' * (result.censored > 0)}{result.value:g}{change}, sampled {entered.sampled}"
+        [entered] = request.results
+        sample = _pick(result.tag, self._labs.samples_at(result.tag, result.sampled), entered.was)
+        self._store([_at(result, sample.sampled if sample else result.sampled)], "typed", request.by, request.note)
+        change = f" (it was {sample.last.value:g})" if sample else ""
+        return f"Stored {_written(result)}{change}, sampled {entered.sampled}"
 
-    def _store(self, results: list[LabResult], origin: Origin) -> None:
+    def _committed(self, outcome: str) -> str:
+        if not self._labs.commit():
+            raise OutfallError(f"that is in use, but could not be stored ({self._labs.database.failure})")
+        return outcome
+
+    def _store(self, results: list[LabResult], origin: Origin, by: str = "", note: str = "") -> None:
         for result in results:
-            self._labs.add(result, origin)
+            self._labs.add(result, origin, by, note)
         self._plant.enter(results)
         self.stored += results
 
@@ -167,6 +176,22 @@ class Intake:
         return LabResult(tag, self._site.sampling_time(tag, stamped), value, now, censored)
 
 
+def _pick(tag: str, samples: list[Sample], was: float | None) -> Sample | None:
+    """The one that a person means, of those that share a stamp."""
+    standing = [sample for sample in samples if not sample.last.withdrawn]
+    chosen = [sample for sample in standing if was in (None, sample.last.value)]
+    values = " and ".join(f"{sample.last.value:g}" for sample in standing)
+    if was is None and len(standing) > 1:
+        raise OutfallError(f"{tag} has {len(standing)} samples at that time, {values}; pick one with --was VALUE")
+    if was is not None and not chosen:
+        raise OutfallError(f"{tag} has no result of {was:g} at that time; it has {values or 'none'}")
+    return chosen[0] if chosen else None
+
+
+def _written(result: LabResult) -> str:
+    return f"{result.tag} = {'>' * (result.censored > 0)}{result.value:g}"
+
+
 def _stamp(result: LabResult) -> tuple[str, int]:
     return result.tag, result.sampled
 
@@ -176,7 +201,12 @@ def _at(result: LabResult, sampled: int) -> LabResult:
 
 
 def _repeats(result: LabResult, sample: Sample, origin: Origin) -> bool:
-    """A machine repeats itself, and its old value must not undo a correction. Its own change of mind counts."""
+    """A machine repeats itself, and its old value must not undo a correction or a withdrawal.
+
+    Its own change of mind counts.
+    """
+    if origin == "typed" and sample.last.withdrawn:
+        return False
     own = [entry for entry in sample.entries if entry.origin == origin]
     said = [sample.entries[-1]] if origin == "typed" else [sample.entries[-1], own[-1]] if own else sample.entries
     return any(one.value == result.value and (one.censored == result.censored or not one.origin) for one in said)

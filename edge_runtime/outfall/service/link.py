@@ -58,7 +58,7 @@ def service_subscriptions(site: Site, topics: Topics, plant_filters: list[str]) 
     """Each filter with its QoS. Only lab results are worth queueing while we are away."""
     labs = [tag.topic for tag in site.tags.values() if tag.is_lab and tag.topic]
     plant = {one: int(any(topic_matches_sub(one, topic) for topic in labs)) for one in plant_filters}
-    own = {topics.under("commands"): 0, topics.under("alerts"): 0, topics.of("replies", PING): 1}
+    own = {**{topics.under(group): 0 for group in ("commands", "queries", "alerts")}, topics.of("replies", PING): 1}
     return own if topics.replay else own | plant
 
 

@@ -13,7 +13,7 @@ from outfall.engine.blocks import Block
 from outfall.engine.commands import shift_deadlines
 from outfall.models.deployment import Deployment
 from outfall.protocol.messages import Status
-from outfall.protocol.requests import ReplaySteps, Reply
+from outfall.protocol.requests import QUERIES, ReplaySteps, Reply
 from outfall.protocol.topics import Topics
 from outfall.service.dispatcher import Dispatcher
 from outfall.service.handlers import Handlers
@@ -29,6 +29,7 @@ from outfall.store.alerts import AlertStore
 from outfall.store.folder import StateFolder
 from outfall.store.journal import Journal
 from outfall.store.labs import LabStore
+from outfall.store.published import Published
 from outfall.times import HOUR, JUMP, SECOND, Clock, roughly
 
 log = logging.getLogger("outfall")
@@ -101,12 +102,15 @@ class Service:
         wait = self._kept_house + _HOUSEKEEPING - clock.elapsed()
         if not self._replay:
             wait = min(wait, self.plant.due - clock.now())
-        self._link.poll(max(wait, 0) / SECOND)
+        queries = self._handlers.queries
+        self._link.poll(0 if queries and queries.waiting else max(wait, 0) / SECOND)
         if not self._replay and (now := clock.now()) >= self.plant.due:
             self._advance(self.plant.close(now))
         if clock.elapsed() - self._kept_house >= _HOUSEKEEPING:
             self._keep_house()
         self._settle()
+        if (queries := self._handlers.queries) and queries.waiting and (reply := queries.answer(self.now())):
+            self._publisher.reply(reply)
 
     def stop(self) -> None:
         _notify_systemd("STOPPING=1")
@@ -152,6 +156,8 @@ class Service:
             self._outbox.on_alert(topic, payload, retained, self.now())
         elif retained or queued:  # whoever sent this command was told that it was not carried out
             return
+        elif group == "queries" or (group == "commands" and action in QUERIES):
+            self._replies += filter(None, [self._handlers.take_query(action, payload)])
         elif group == "commands" and (reply := self._dispatcher.handle(action, payload, self.now())):
             self._intake.received += self._replay
             self._replies.append(reply)
@@ -169,6 +175,7 @@ class Service:
         """Alerts are stored before their scan is: a kill in between repeats a lab result, and never loses its alert."""
         for block in blocks:
             progress = self.deployment.advance(block)
+            self.store.record_figures([figure for done in progress for figure in done.scans.permits])
             self._commit_alerts()
             for done in progress:
                 self._publisher.permits(done.scans.permits)
@@ -176,7 +183,7 @@ class Service:
                     self.heartbeat.note(done)
                     for outputs in done.steps:
                         self._publisher.steps(outputs, self.plant.model)
-            self.journal.append(block, self._labs.last)
+            self.journal.append(block, self._labs.last, Published.of(self.plant, progress))
         if any(block.scan >= SECOND or block.labs or self._replay for block in blocks):
             self._flush()
         if self.plant.failure:
@@ -208,7 +215,10 @@ class Service:
         self._commit_alerts()
         if self._intake.stored and self._link.ready:
             for result in self._intake.stored:
-                self._publisher.lab_result(result, is_newest=result.sampled >= self._labs.newest_sample(result.tag))
+                is_newest = result.sampled >= self._labs.newest_sample(result.tag)
+                self._publisher.lab_result(result, is_newest=is_newest and not result.withdrawn)
+                if is_newest and result.withdrawn:
+                    self._publisher.retain_instead(result.tag, self._labs.newest_result(result.tag))
             self._intake.stored = []
         if self._replies:
             self.heartbeat.tend(self.now(), at_once=self._replay)  # there, days pass between two beats

@@ -60,8 +60,17 @@ class Publisher:
 
     def lab_result(self, result: LabResult, *, is_newest: bool) -> None:
         times, unit = map(format_time, (result.known, result.sampled)), self._site.tags[result.tag].unit
-        entry = LabEntry(next(times), next(times), result.value, unit, result.censored)
+        entry = LabEntry(
+            next(times), next(times), result.value, unit, result.censored, result.withdrawn or msgspec.UNSET
+        )
         self._link.publish(self._topics.of("labs", result.tag), _encode(entry), retain=is_newest)
+
+    def retain_instead(self, tag: str, result: LabResult | None) -> None:
+        """In place of a result that has been withdrawn."""
+        if result:
+            self.lab_result(result, is_newest=True)
+        else:
+            self._link.publish(self._topics.of("labs", tag), b"", retain=True)
 
     def reply(self, reply: Reply) -> None:
         payload = _encode(reply)

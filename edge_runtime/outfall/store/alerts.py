@@ -1,4 +1,4 @@
-"""alerts.db: alarm states, the outbox and the audit trail, which change in one transaction."""
+"""alerts.db: alarm states, the outbox, the history and the audit trail, which change in one transaction."""
 
 import sqlite3
 
@@ -6,12 +6,13 @@ import msgspec
 from msgspec import Struct
 
 from outfall.engine.alarms import Alarm, Alarms
-from outfall.protocol.messages import Alert
+from outfall.protocol.messages import Alert, PermitFigure
 from outfall.protocol.requests import AuditEntry, Reply, Request
 from outfall.site import Site
 from outfall.store.database import Database, Statement
 from outfall.store.folder import StateFolder
-from outfall.times import format_time
+from outfall.store.history import History, Remark, add_history, change_statements, figure_statements
+from outfall.times import format_time, parse_time
 
 MOST_WAITING = 50_000  # changes that the broker has not accepted
 _MOST_AUDITED = 100_000
@@ -37,6 +38,7 @@ class Notes(Struct):
 
     maintenance: dict[str, int] = {}  # by tag: until when
     filters: list[str] = []  # what the broker's session is subscribed to
+    history_since: int | None = None  # when the history of alerts began
 
 
 class Verdict(Struct, array_like=True):
@@ -53,22 +55,37 @@ class AlertStore:
     """Memory is the working copy, so alerts go on when the disk fails; `commit` stores whatever is still unstored."""
 
     def __init__(self, folder: StateFolder, site: Site, first_sequence: int) -> None:
-        self.database = Database(folder, "alerts.db", [_SCHEMA, _add_claims], durable=True)
+        self.database = Database(folder, "alerts.db", [_SCHEMA, _add_claims, add_history], durable=True)
+        self.history = History(self.database)
         self.latest: dict[str, Alert] = {}  # by alarm
         self.waiting: dict[int, Alert] = {}  # by sequence, and in its order
         self.overflowed = False
         self.notes = Notes()
         self._unstored: list[Statement] = []
         self._unstored_replies: dict[str, Reply] = {}
+        self._remarks: dict[int, Remark] = {}  # by the sequence of a change that is still to be taken
+        self._taken: list[Alert] = []  # and not yet given out by `commit`
         alarms = self._load()
+        if self.notes.history_since is None:
+            self.notes.history_since = first_sequence  # which is the time
+            self.save_notes()
         self.alarms = Alarms(site, alarms, max([first_sequence, *(alert.sequence for alert in self.latest.values())]))
         self._refreshes = {alert.key: alert.sequence for alert in self.waiting.values() if alert.refresh}
         self._resets = self.database.resets
 
     def commit(self) -> list[Alert]:
         """Stores the alarms' new changes, and puts them in the outbox. Returns them."""
+        self.store_pending()
+        alerts, self._taken = self._taken, []
+        return alerts
+
+    def store_pending(self) -> None:
         alerts = self.alarms.take_alerts()
+        self._taken += alerts
         for alert in alerts:
+            before = self.latest.get(alert.key)
+            if not (alert.refresh and before and (before.id, before.state) == (alert.id, alert.state)):
+                self.remember(alert, self._remarks.pop(alert.sequence, Remark()))
             if alert.refresh:  # only the newest is worth sending
                 self.remove(self._refreshes.get(alert.key, -1))
                 self._refreshes[alert.key] = alert.sequence
@@ -91,7 +108,17 @@ class AlertStore:
             self._unstored.clear()
             self._unstored_replies.clear()
             self._store_everything()
-        return alerts
+
+    def remark_on_last(self, remark: Remark) -> None:
+        """On the change that an operator has just made."""
+        self._remarks[self.alarms.sequence] = remark
+
+    def remember(self, change: Alert, remark: Remark) -> None:
+        self._unstored += change_statements(change, remark)
+
+    def record_figures(self, figures: list[PermitFigure]) -> None:
+        if figures:
+            self._unstored += figure_statements(figures)
 
     def remove(self, sequence: int) -> None:
         """From the outbox."""
@@ -123,8 +150,8 @@ class AlertStore:
         rows = list(self.database.read(query, entries))[::-1]
         return [AuditEntry(format_time(time), by, action, bool(ok), text) for time, by, action, ok, text in rows]
 
-    def record_verdict(self, alarm: Alarm, real: bool, note: str) -> None:
-        row = alarm.id, alarm.name, alarm.raised, None if alarm.level else alarm.ended, real, note
+    def record_verdict(self, alert_id: str, detector: str, start: int, end: int | None, remark: Remark) -> None:
+        row = alert_id, detector, start, end, remark.real, remark.note
         self._unstored.append(("REPLACE INTO verdicts VALUES (?, ?, ?, ?, ?, ?)", [row]))
 
     def verdicts(self) -> list[Verdict]:
@@ -140,6 +167,10 @@ class AlertStore:
         ]
 
     def _store_everything(self) -> None:
+        """As far as memory has it: of the history, only each alarm's last change."""
+        self.notes.history_since = max((parse_time(alert.time) for alert in self.latest.values()), default=None)
+        for alert in self.latest.values():
+            self.remember(alert, Remark())
         self._unstored.append(("DELETE FROM outbox", [()]))
         self._store(list(self.waiting.values()), set(self.latest))
         self.save_notes()

@@ -3,6 +3,7 @@
 import logging
 import sqlite3
 import time
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import Any
@@ -17,7 +18,7 @@ log = logging.getLogger("outfall")
 
 Migration = str | Callable[[sqlite3.Connection], None]  # statements, or a function
 Statement = tuple[str, Iterable[Sequence[Any]]]  # SQL, and the rows to run it for
-_FAILURES = sqlite3.Error, OSError, msgspec.DecodeError
+_FAILURES = sqlite3.Error, OSError, msgspec.DecodeError, zlib.error
 _RETRY_S = 1  # what a failed write leaves over grows, and must not be tried again with every message
 
 
@@ -57,6 +58,11 @@ class Database:
             return False
         self.failure = None
         return True
+
+    @property
+    def is_readable(self) -> bool:
+        """As of the last read. A full disk only stops writing."""
+        return self._connection is not None or self.failure is None
 
     def is_sound(self) -> bool:
         """Tries again to open one that could not be opened, since its next write may be days away."""
@@ -143,7 +149,7 @@ def _copy_in_memory(connection: sqlite3.Connection) -> sqlite3.Connection:
 def _is_corruption(error: Exception) -> bool:
     """One kind of damage to the header has no code of its own: it shares SQLITE_ERROR with every mistake in SQL."""
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    is_unreadable = isinstance(error, msgspec.DecodeError)  # in a migration
+    is_unreadable = isinstance(error, msgspec.DecodeError | zlib.error)  # in a migration
     return (
         is_unreadable
         or code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)

@@ -19,6 +19,7 @@ from outfall.site.schema import scan_for
 from outfall.store.columns import Columns, rearrange_grid
 from outfall.store.database import Database
 from outfall.store.folder import StateFolder
+from outfall.store.published import Published
 
 _MOST_UNSTORED = 10_000  # blocks that wait for a disk that has failed
 _SIZE_CHECK_EVERY = 100  # flushes
@@ -35,6 +36,13 @@ _FORMAT_2 = """
 CREATE TABLE blocks (position INTEGER PRIMARY KEY, layout INTEGER, labs_seen INTEGER, start, end, block BLOB);
 CREATE INDEX by_time ON blocks (end) WHERE end IS NOT NULL
 """
+# A packed row's span goes back to its earliest late reading or step. It has a table of its own, as SQLite reaches a
+# column only by reading through the blobs before it.
+_FORMAT_3 = """
+ALTER TABLE blocks ADD COLUMN published BLOB;
+CREATE TABLE spans (position INTEGER PRIMARY KEY, earliest INTEGER, end INTEGER);
+DROP INDEX by_time
+"""
 _SIZE = """
 SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size
 """
@@ -48,25 +56,36 @@ class Entry(Struct, frozen=True):
     columns: Columns
     labs_seen: int  # the number of the last lab result that the plant had by the block's end
     block: Block
+    published: Published
+
+    @property
+    def earliest(self) -> int:
+        """All that it tells of is later than this."""
+        times = self.block.late_readings["time"], *(rows[:, 0] for rows in self.published.series.values())
+        return min([self.block.start, *(int(one.min()) - 1 for one in times if len(one))])
+
+    def after(self, position: int) -> "Entry":
+        if (seen := position - (self.position - len(self.block))) <= 0:
+            return self
+        return replace(self, block=self.block.rows(seen, len(self.block)), published=self.published.after(seen))
 
 
 class Journal:
     def __init__(self, folder: StateFolder, site: Site) -> None:
-        self.database = Database(folder, "journal.db", [_FORMAT_1, _to_format_2], durable=False)
+        self.database = Database(folder, "journal.db", [_FORMAT_1, _to_format_2, _to_format_3], durable=False)
         self._site, self._columns = site, Columns.of(site)
-        self._unstored: list[Block] = []
+        self._unstored: list[Entry] = []
         self._flushes = self._packed = 0
         self.position = self.labs_seen = 0
         self._knows_its_end = self._find_end()
 
-    def append(self, block: Block, labs_seen: int) -> None:
+    def append(self, block: Block, labs_seen: int, published: Published | None = None) -> None:
         self.position += len(block)
         self.labs_seen = labs_seen
-        self._unstored.append(block)
+        self._unstored.append(Entry(0, self._columns, labs_seen, block, published or Published.unknown(block)))
 
     def follow(self, site: Site) -> None:
         """Goes on with other settings."""
-        self._unstored = [self._columns.rearrange(block, site) for block in self._unstored]
         self._site, self._columns = site, Columns.of(site)
 
     def flush(self, grid: GridState) -> None:
@@ -100,17 +119,17 @@ class Journal:
     def entries(self, after: int) -> Iterator[Entry]:
         """What is stored beyond a position, read in pages so that no query stays open."""
         while entries := list(self._read("position > ? ORDER BY position LIMIT 16", after)):
-            for entry in entries:
-                seen = after - (entry.position - len(entry.block))
-                yield replace(entry, block=entry.block.rows(seen, len(entry.block))) if seen > 0 else entry
+            yield from (entry.after(after) for entry in entries)
             after = entries[-1].position
 
-    def between(self, start: int, end: int) -> Iterator[Entry]:
-        """The entries with scans in (start, end], in the order in which they were written."""
-        query = "SELECT position FROM blocks WHERE end > ? AND start < ? ORDER BY position"
-        for (position,) in list(self.database.read(query, start, end)):
-            yield from self._read("position = ?", position)
-        yield from (one for one in self.entries(self._packed) if one.block.end > start and one.block.start < end)
+    def between(self, start: int, end: int, after: int = 0) -> Iterator[Entry]:
+        """The entries beyond a position that tell of (start, end], in the order in which they were written."""
+        query = "SELECT position FROM spans WHERE position > ? AND end > ? AND earliest < ? ORDER BY position LIMIT 1"
+        while position := self.database.scalar(query, after, start, end):
+            yield from (entry.after(after) for entry in self._read("position = ?", position))
+            after = position
+        newest = _joined(self.entries(max(after, self._packed)))
+        yield from (entry for entry in newest if entry.block.end > start and entry.earliest < end)
 
     def blocks(self, after: int, site: Site | None = None) -> Iterator[Block]:
         """The scans beyond a position, laid out for `site` or the running one, in blocks that are quick to run."""
@@ -118,11 +137,13 @@ class Journal:
         return join_blocks(moved, DEVICE_BLOCK_ROWS)
 
     def _read(self, where: str, *values: int) -> Iterator[Entry]:
-        query = f"SELECT position, layouts.layout, labs_seen, end, block FROM {_WITH_LAYOUTS} WHERE {where}"
+        query = f"SELECT position, layouts.layout, labs_seen, end, block, published FROM {_WITH_LAYOUTS} WHERE {where}"
         try:
-            for position, columns, labs_seen, end, block in list(self.database.read(query, *values)):
-                data = block if end is None else zlib.decompress(block)
-                yield Entry(position, unpack(columns, Columns), labs_seen, unpack(data, Block))
+            for position, columns, labs_seen, end, *stored in list(self.database.read(query, *values)):
+                data, said = (one and zlib.decompress(one) for one in stored) if end is not None else stored
+                block = unpack(data, Block)
+                published = unpack(said, Published) if said else Published.unknown(block)
+                yield Entry(position, unpack(columns, Columns), labs_seen, block, published)
         except _UNREADABLE as error:
             self.database.set_aside(error)
 
@@ -137,22 +158,26 @@ class Journal:
         return self.database.failure is None
 
     def _store(self, grid: GridState) -> bool:
-        rows, columns = [], pack(self._columns)
-        position = self.position - sum(map(len, self._unstored))
-        for block in join_blocks(self._unstored, DEVICE_BLOCK_ROWS):
-            position += len(block)
-            rows.append((position, columns, self.labs_seen, pack(block)))
+        rows, position = [], self.position - sum(len(entry.block) for entry in self._unstored)
+        for entry in _joined(self._unstored):
+            position += len(entry.block)
+            rows.append((position, pack(entry.columns), entry.labs_seen, pack(entry.block), pack(entry.published)))
+        columns = pack(self._columns)
         return self.database.write(
-            ("INSERT OR IGNORE INTO layouts VALUES (NULL, ?)", [(columns,)]),
-            (f"REPLACE INTO blocks VALUES (?, {_LAYOUT_ID}, ?, NULL, NULL, ?)", rows),
+            ("INSERT OR IGNORE INTO layouts VALUES (NULL, ?)", {(columns,), *((row[1],) for row in rows)}),
+            (f"REPLACE INTO blocks VALUES (?, {_LAYOUT_ID}, ?, NULL, NULL, ?, ?)", rows),
             (f"REPLACE INTO open_step VALUES (1, {_LAYOUT_ID}, ?)", [(columns, pack(grid))]),
         )
 
     def _pack(self) -> None:
-        rows = list(_packed_rows(self.entries(self._packed)))
+        rows, spans = [], []
+        for entry in _joined(self.entries(self._packed)):
+            rows.append((*_packed_row(entry), zlib.compress(pack(entry.published), 1)))
+            spans.append((entry.position, entry.earliest, entry.block.end))
         if self.database.failure is None and self.database.write(
             ("DELETE FROM blocks WHERE position > ? AND position <= ?", [(self._packed, row[0]) for row in rows[-1:]]),
-            (f"INSERT INTO blocks VALUES (?, {_LAYOUT_ID}, ?, ?, ?, ?)", rows),
+            (f"INSERT INTO blocks VALUES (?, {_LAYOUT_ID}, ?, ?, ?, ?, ?)", rows),
+            ("REPLACE INTO spans VALUES (?, ?, ?)", spans),
         ):
             self._packed = self.position
 
@@ -161,18 +186,26 @@ class Journal:
         while (self.database.scalar(_SIZE) or 0) > self._site.device.journal_mb * 2**20:
             oldest = self.database.scalar("SELECT min(position) FROM blocks")
             if oldest is None or not self.database.write(
-                ("DELETE FROM blocks WHERE position <= ?", [(oldest + (self.position - oldest) // 20,)])
+                *(
+                    (f"DELETE FROM {table} WHERE position <= ?", [(oldest + (self.position - oldest) // 20,)])
+                    for table in ("blocks", "spans")
+                )
             ):
                 return
 
 
-def _packed_rows(entries: Iterable[Entry]) -> Iterator[tuple[Any, ...]]:
-    """Entries that follow on from each other, joined and compressed."""
+def _packed_row(entry: Entry) -> tuple[Any, ...]:
+    block = entry.block
+    return entry.position, pack(entry.columns), entry.labs_seen, block.start, block.end, zlib.compress(pack(block), 1)
+
+
+def _joined(entries: Iterable[Entry]) -> Iterator[Entry]:
+    """Those that follow on from each other become one, up to a size."""
     run: list[Entry] = []
 
-    def row() -> tuple[Any, ...]:
-        [block], last = join_blocks((entry.block for entry in run), 2**62), run[-1]
-        return last.position, pack(last.columns), last.labs_seen, block.start, block.end, zlib.compress(pack(block), 1)
+    def whole() -> Entry:
+        [block] = join_blocks((entry.block for entry in run), 2**62)
+        return replace(run[-1], block=block, published=Published.joined([entry.published for entry in run]))
 
     late_bytes = 0
     for entry in entries:
@@ -182,12 +215,12 @@ def _packed_rows(entries: Iterable[Entry]) -> Iterator[tuple[Any, ...]]:
             or entry.block.first - run[0].block.first >= 2 * DEVICE_BLOCK_ROWS
             or late_bytes > _MOST_LATE_BYTES
         ):
-            yield row()
+            yield whole()
             run, late_bytes = [], 0
         run.append(entry)
         late_bytes += len(entry.block.late)
     if run:
-        yield row()
+        yield whole()
 
 
 def _to_format_2(connection: sqlite3.Connection) -> None:
@@ -198,21 +231,28 @@ def _to_format_2(connection: sqlite3.Connection) -> None:
     connection.executemany(
         "UPDATE layouts SET layout = ? WHERE id = ?", [(pack(one), key) for key, one in layouts.items()]
     )
-    entries = (
-        Entry(
-            position,
-            layouts[key],
-            seen,
-            layouts[key].upgrade(unpack(block, Block), unpack(late or b"\x90", list[Reading])),
-        )
-        for position, key, seen, block, late in connection.execute("SELECT * FROM steps ORDER BY position")
-    )
-    connection.executemany(f"INSERT INTO blocks VALUES (?, {_LAYOUT_ID}, ?, ?, ?, ?)", _packed_rows(entries))
+
+    def entries() -> Iterator[Entry]:
+        for position, key, seen, stored, late in connection.execute("SELECT * FROM steps ORDER BY position"):
+            block = layouts[key].upgrade(unpack(stored, Block), unpack(late or b"\x90", list[Reading]))
+            yield Entry(position, layouts[key], seen, block, Published.unknown(block))
+
+    rows = map(_packed_row, _joined(entries()))
+    connection.executemany(f"INSERT INTO blocks VALUES (?, {_LAYOUT_ID}, ?, ?, ?, ?)", rows)
     connection.execute("DROP TABLE steps")
     for key, stored in connection.execute("SELECT layout, grid FROM open_step").fetchall():
         connection.execute(
             "UPDATE open_step SET grid = ?", (pack(_upgraded_grid(unpack(stored, dict), layouts[key].step)),)
         )
+
+
+def _to_format_3(connection: sqlite3.Connection) -> None:
+    """Format 2 kept nothing that the plant had made of a block, and could not find late readings by their times."""
+    for statement in _FORMAT_3.split(";"):
+        connection.execute(statement)
+    for position, start, end, data in connection.execute("SELECT position, start, end, block FROM blocks WHERE end"):
+        earliest = unpack(zlib.decompress(data), Block).late_readings["time"].min(initial=start + 1) - 1
+        connection.execute("INSERT INTO spans VALUES (?, ?, ?)", (position, int(earliest), end))
 
 
 def _upgraded_grid(old: dict[str, Any], step: int) -> GridState:

@@ -16,6 +16,7 @@ from outfall.engine.plant import Plant
 from outfall.errors import OutfallError
 from outfall.models.roles import ModelStore
 from outfall.protocol.transfer import PAGE_BYTES, PATIENCE_S, Assembly, Fetch, Part, Slice
+from outfall.readings import standing_results
 from outfall.site import Device, Site
 from outfall.store.alerts import AlertStore, Verdict
 from outfall.store.folder import FolderView
@@ -89,7 +90,7 @@ def save_record(site: Site, record: Record, path: Path) -> list[str]:
     """Without loss, or as CSV unless the name ends in .record. Returns what it holds, and then what it left out."""
     found = SiteRecord(site, record)
     table, steps = _step_table(site, found)
-    samples = len({(result.tag, result.sampled) for result in found.results})
+    samples = len(standing_results(found.results))
     counts = ", ".join(
         [counted(steps, "step"), counted(samples, "lab result"), counted(len(found.verdicts), "verdict")]
     )
@@ -137,7 +138,9 @@ def _step_table(site: Site, record: SiteRecord) -> tuple[pl.DataFrame, int]:
                 filled = ~np.isnan(signals.measured).all(axis=1)
                 table = pl.DataFrame(signals.measured[filled], names, orient="row").fill_nan(None)
                 steps.append(table.with_columns(pl.Series(_TIME, signals.times[filled], pl.Int64)))
-    results = pl.DataFrame([(one.sampled, one.tag, one.value) for one in record.results], _READINGS, orient="row")
+    results = pl.DataFrame(
+        [(one.sampled, one.tag, one.value) for one in standing_results(record.results)], _READINGS, orient="row"
+    )
     wide = pl.concat([*late, results]).pivot("tag", index=_TIME, values="value", aggregate_function="last")
     table = pl.concat([*steps, wide], how="diagonal").group_by(_TIME).agg(pl.all().drop_nulls().last()).sort(_TIME)
     return table, pl.concat([one[_TIME] for one in steps]).n_unique()

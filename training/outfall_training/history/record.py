@@ -18,7 +18,7 @@ from outfall.engine.plant import BLOCK_ROWS
 from outfall.errors import OutfallError
 from outfall.files import write_atomically
 from outfall.protocol.transfer import PAGE_BYTES
-from outfall.readings import LabResult
+from outfall.readings import LabResult, standing_results
 from outfall.site import Site
 from outfall.site.renames import name_now, successor
 from outfall.store.alerts import Verdict
@@ -180,7 +180,7 @@ def with_record(site: Site, exports: History, record: SiteRecord, until: int | N
     ]
     for name, export in exports.readings.items():
         if site.is_lab(name):
-            values = {result.sampled: result.value for result in history.lab_results(site) if result.tag == name}
+            values = {one.sampled: one.value for one in standing_results(history.lab_results(site)) if one.tag == name}
             history.readings[name] = Series(
                 np.array(sorted(values), np.int64), np.array([values[at] for at in sorted(values)])
             )

@@ -14,6 +14,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from outfall.engine.blocks import Floats, Ints
+from outfall.store.trends import extreme_rows
 from outfall.times import DAY
 from outfall_training.report.parts import Chart, Trace
 
@@ -167,15 +168,8 @@ def _column_starts(x: Floats) -> Ints:
 
 
 def thin_line(x: Floats, y: Floats) -> Ints:
-    """Min-max decimation: each column's lowest and highest point. One with no number keeps a NaN, and so its gap."""
-    starts = _column_starts(x)
-    counts = np.diff(starts, append=len(x))
-    chosen = []
-    for extreme in np.fmin, np.fmax:
-        extremes = np.repeat(extreme.reduceat(y, starts), counts)
-        hits = np.flatnonzero((y == extremes) | np.isnan(extremes))
-        chosen.append(hits[np.searchsorted(hits, starts)])
-    return np.union1d(*chosen)
+    """Each column's lowest and highest point."""
+    return extreme_rows(y, _column_starts(x))
 
 
 def thin_dots(x: Floats, y: Floats) -> Ints:

@@ -8,6 +8,7 @@ from itertools import groupby
 
 import numpy as np
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from outfall.encoding import pack
 from outfall.engine.blocks import Condition, Level
@@ -87,6 +88,13 @@ class LabLimit:
         figure.previous = self.state.previous
         return figure
 
+    def awaited(self, now: int) -> PermitFigure | None:
+        """Of the window that is to close next, if it has ended."""
+        if self.state.open is None or not self.permit.limit.over:
+            return None
+        end = self.permit.period(self.state.open).end
+        return self.figure(end - 1) if end <= now else None
+
     def finish(self, results: list[LabResult], outputs: Outputs) -> list[Condition]:
         """At the end of a history: takes the results that were still at the lab, and closes the windows that ended."""
         permit, state, end = self.permit, self.state, outputs.scans.block.end
@@ -150,7 +158,9 @@ class LabLimit:
         newest = results.newest(now)
         current = None if newest is None else self._window(newest)
         worsened = {self._window(sampled) for sampled in changed if results.excess(sampled) > 0}
-        windows = {self._window(sampled) for sampled in (former, *changed) if sampled is not None} | {*state.breaches}
+        windows = {self._window(sampled) for sampled in (former, newest, *changed) if sampled is not None} | {
+            *state.breaches
+        }
         self._revise_figures(changed)
         self._close_windows(now)
         is_news, due = False, []
@@ -171,7 +181,8 @@ class LabLimit:
         if newest is not None:
             results.forget(newest)
         worst = self._worst()
-        return self._condition(now, is_news, bool(told and worst and pack(told.evidence) != pack(worst.evidence)))
+        condition = self._condition(now, is_news, bool(told and worst and pack(told.evidence) != pack(worst.evidence)))
+        return replace(condition, keep=condition.rise) if changed else condition  # its only result may be withdrawn
 
     def _window(self, sampled: int) -> int:
         """The same number for samples that are judged together."""

@@ -79,12 +79,15 @@ class Results:
         series, sampled = self.state.series.setdefault(result.tag, LabSeries()), result.sampled
         value = just_past(result.value, 1) if result.censored > 0 else result.value
         is_forgotten = series.times and sampled < min(series.times[-1], result.known) - self._permit.window - _KEPT
-        if series.values.get(sampled) == value or is_forgotten:
+        if series.values.get(sampled) == (None if result.withdrawn else value) or is_forgotten:
             return []
         if sampled not in series.values:
             insort(series.times, sampled)
         series.values[sampled] = value
-        (series.at_least.add if result.censored > 0 else series.at_least.discard)(sampled)
+        (series.at_least.add if result.censored > 0 and not result.withdrawn else series.at_least.discard)(sampled)
+        if result.withdrawn:
+            series.times.remove(sampled)
+            del series.values[sampled]
         if result.tag == self._permit.tag:
             return [sampled]
         self._lab_days.pop(result.tag, None)

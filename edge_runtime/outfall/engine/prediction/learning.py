@@ -139,7 +139,7 @@ class LabLearning:
         return (self._target.predicted_at(result.sampled) + stride // 2) // stride * stride
 
     def _insert(self, result: LabResult) -> int:
-        """Adds or corrects a sample. Returns the position from which samples have changed."""
+        """Adds, corrects or withdraws a sample. Returns the position from which samples have changed."""
         samples = self.state.samples
         position = bisect_left(samples, result.sampled, key=attrgetter("time"))
         if position < len(samples) and samples[position].time == result.sampled:
@@ -147,6 +147,8 @@ class LabLearning:
         else:
             found = self.state.ring.read(np.array([self._snapshot_step(result)]))
             snapshot = found[0] if len(found) and not np.isnan(found[0, VALUE]) else None
+        if result.withdrawn:
+            return position
         samples.insert(position, LabSample(result.sampled, result.value, snapshot))
         if len(samples) > KEPT_RESULTS:
             del samples[:_DROPPED_AT_ONCE]

@@ -44,8 +44,9 @@ class PredictionTarget:
         (self.column,), self.horizon = site.columns([self.name]), site.steps_in(prediction.horizon)
 
     def has_result(self, result: LabResult) -> bool:
+        """Or its withdrawal."""
         low, high = self.tag.bounds
-        return result.tag == self.name and low <= result.value <= high
+        return result.tag == self.name and (result.withdrawn or low <= result.value <= high)
 
     def has_reading(self, signals: Signals, rows: slice | int) -> Bools:
         """A reading counts if it is the step's own, and passed the sensor checks."""
@@ -58,12 +59,12 @@ class PredictionTarget:
         return about - self.horizon
 
     def measurements(self, signals: Signals) -> Measurements:
-        """A corrected lab result replaces the first one."""
+        """A corrected lab result replaces the first one, and a withdrawn one is left out."""
         if not self.tag.is_lab:
             rows = np.flatnonzero(self.has_reading(signals, slice(None)))
             return Measurements(rows - self.horizon, rows, signals.times[rows], signals.measured[rows, self.column])
         labs = {lab.result.sampled: lab for lab in signals.labs if self.has_result(lab.result)}
-        times = sorted(labs)
+        times = sorted(time for time, lab in labs.items() if not lab.result.withdrawn)
         places = [(self.predicted_at(time) - signals.first, labs[time].row, time) for time in times]
         row, known, time = np.array(places, np.int64).reshape(-1, 3).T
         return Measurements(row, known, time, np.array([labs[time].result.value for time in times]))
@@ -93,6 +94,9 @@ class PairedErrors:
             del state.steps[:], state.answers[:]
         state.steps += about
         state.answers += zip(first[rows].tolist(), second[rows].tolist(), strict=True)
+        for lab in signals.labs:
+            if lab.result.withdrawn and self._target.has_result(lab.result):
+                state.errors.pop(lab.result.sampled, None)
         found = self._target.measurements(signals)
         for row, time, value in zip(found.row.tolist(), found.time.tolist(), found.value.tolist(), strict=True):
             index = bisect_right(state.steps, start + row) - 1

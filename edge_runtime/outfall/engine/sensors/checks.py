@@ -23,6 +23,7 @@ _STUCK_TIMES_LONGER = 3  # than the longest flat spell in training
 _STUCK_STEPS, _STUCK_READINGS = 30, 10  # the least that count as stuck
 _LIVELY = 10  # readings in a row that all differ, as a measurement's do and a pump's state's do not
 _LONG_DRY_SPELL = 90 * DAY  # a rain gauge may rest for longer than any history shows
+_LATEST_RESULTS = 10  # of a lab tag: when the newest is withdrawn, the one before it holds again
 _COMPLAINTS = np.zeros(max(Mark) + 1, np.uint8)  # by mark
 _COMPLAINTS[[Mark.OUT_OF_RANGE, Mark.OVER_RANGE, Mark.UNDER_RANGE]] = Fault.OUT_OF_RANGE
 _COMPLAINTS[Mark.BAD] = Fault.BAD
@@ -41,7 +42,7 @@ class SensorState(Struct):
     flat_for: Ints
     moves: Ints  # readings in a row that differed, until that has reached _LIVELY
     maintenance: MaintenanceState
-    samples: dict[str, tuple[int, float]] = {}  # each lab tag's most recently sampled result
+    samples: dict[str, dict[int, float]] = {}  # each lab tag's latest results, by sampling time
     formulas: FormulaState = field(default_factory=FormulaState)
     since_break: int = 0
     calm_scan: int = 0  # if so, every sensor has long been read at every scan of this length
@@ -208,16 +209,20 @@ class SensorChecks:
 
     def _with_lab_results(self, values: Floats, block: Block) -> Floats:
         """Each lab tag's most recently sampled result so far. Results come in any order."""
-        newest = self.state.samples
-        for tag, (_, value) in newest.items():
-            values[:, self._lab_columns[tag]] = value
+        samples = self.state.samples
+        for tag, latest in samples.items():
+            values[:, self._lab_columns[tag]] = latest[max(latest)] if latest else np.nan
         updates: dict[str, dict[int, float]] = {}
         for lab in block.labs:
-            result = lab.result
+            result, latest = lab.result, samples.setdefault(lab.result.tag, {})
             low, high = self._site.tags[result.tag].bounds
-            if low <= result.value <= high and result.sampled >= newest.get(result.tag, (result.sampled,))[0]:
-                newest[result.tag] = result.sampled, result.value
-                updates.setdefault(result.tag, {})[lab.row] = result.value
+            if result.withdrawn:
+                latest.pop(result.sampled, None)
+            elif low <= result.value <= high:
+                latest[result.sampled] = result.value
+            if len(latest) > _LATEST_RESULTS:
+                del latest[min(latest)]
+            updates.setdefault(result.tag, {})[lab.row] = latest[max(latest)] if latest else np.nan
         for tag, by_row in updates.items():
             rows = list(by_row)
             values[rows[0] :, self._lab_columns[tag]] = np.repeat(list(by_row.values()), np.diff([*rows, len(block)]))
