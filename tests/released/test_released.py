@@ -3,6 +3,7 @@
 Each holds a site file, and the state folder of a service that was stopped with an acknowledged alarm and a lab result.
 """
 
+import csv
 import json
 import re
 import shutil
@@ -10,6 +11,10 @@ from pathlib import Path
 
 import pytest
 
+from outfall.client import past
+from outfall.client.session import Session
+from outfall.site import load_site
+from outfall.times import parse_time
 from tests.rig import Device, outfall
 
 
@@ -29,4 +34,13 @@ def test_a_released_device_goes_on_where_it_stopped(plant, tmp_path, cleanup, ar
         plant.hear.expect("predictions/cod_now", lambda estimate: estimate["value"] is not None)["model"]
         == before["model"]
     )
+    changes = map(json.loads, outfall("alerts", site, "--json").stdout.splitlines())
+    assert before["alert"] in changes
+    rows = [row for row in csv.DictReader((folder / "record.csv").open()) if row["ph"] or row["cod"]]
+    with Session(load_site(site)) as session:
+        span = parse_time(rows[0]["time"]) - 100, parse_time(rows[-1]["time"])
+        trends = past.trends(session, ["tags/ph", "tags/cod"], *span, buckets=10_000)
+    for tag in "ph", "cod":
+        kept = [value for value in trends[f"tags/{tag}"].values if value is not None]
+        assert kept == pytest.approx([float(row[tag]) for row in rows if row[tag]])
     assert not list(folder.rglob("*.damaged-*"))

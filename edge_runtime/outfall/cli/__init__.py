@@ -21,8 +21,9 @@ DEVICE_COMMANDS = {
     "watch": "Follow alerts and predictions",
     "console": "Serve the operators' page, for a site or a fleet",
     "notify": "Tell people of alarms, by e-mail, SMS or chat",
-    "lab": "Enter or correct lab results",
-    "ack": "Acknowledge an alert",
+    "alerts": "List past and present alerts",
+    "lab": "Enter, correct or withdraw lab results",
+    "ack": "Acknowledge alerts, and judge events",
     "shelve": "Silence an alert for a while, or take it out of service",
     "maintain": "Leave a sensor unused while it is worked on",
     "install": "Take in a signed update file, such as from a USB stick",
@@ -110,6 +111,15 @@ def import_workstation(module: str, purpose: str) -> ModuleType:
 def show(line: str) -> None:
     """Prints text that came over the network, which must not steer the terminal."""
     print("".join(character if character.isprintable() else "?" for character in line), flush=True)
+
+
+def show_json(value: object) -> None:
+    """One line, in ASCII: escapes keep every character, and none of them can steer the terminal."""
+    import json
+
+    import msgspec
+
+    print(json.dumps(msgspec.json.decode(msgspec.json.encode(value))), flush=True)
 
 
 def _overview() -> str:

@@ -3,19 +3,24 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from outfall.cli import import_workstation, show
 from outfall.cli.arguments import add_replay, add_site, duration, site_time
-from outfall.client.labs import sheet_results, typed_result
+from outfall.client.labs import sheet_results, typed_result, withdrawal
 from outfall.client.session import Session
 from outfall.errors import OutfallError
-from outfall.protocol.requests import Acknowledge, Maintain, Request, Shelve
+from outfall.protocol.requests import Acknowledge, AcknowledgeSeveral, Maintain, Request, Shelve
 from outfall.site import load_site
 from outfall.times import SECOND
 
 
 def add_ack_arguments(parser: ArgumentParser) -> None:
     _add_operator_arguments(parser)
-    parser.add_argument("alert", metavar="KIND/NAME", help="such as event/outlet")
+    parser.add_argument(
+        "alerts", nargs="*", metavar="ALERT", help="such as event/outlet, or an id from `outfall alerts`"
+    )
+    parser.add_argument("--ended", action="store_true", help="all that have ended unacknowledged")
     verdict = parser.add_mutually_exclusive_group()
     verdict.add_argument("--real", action="store_const", const=True, help="the event was real; retraining uses this")
     verdict.add_argument("--false-alarm", action="store_const", const=False, dest="real", help="it was not")
@@ -23,7 +28,15 @@ def add_ack_arguments(parser: ArgumentParser) -> None:
 
 
 def run_ack(arguments: Namespace) -> None:
-    _ask(arguments, Acknowledge(arguments.alert, arguments.real, arguments.note))
+    alerts, real, note = arguments.alerts, arguments.real, arguments.note
+    if not (alerts or arguments.ended):
+        raise OutfallError("say which alert: KIND/NAME, an id from `outfall alerts`, or --ended")
+    if arguments.ended and real is not None:
+        raise OutfallError("a verdict is for events that you name; give their ids in place of --ended")
+    if arguments.ended or (alerts[1:] and real is None):
+        _ask(arguments, AcknowledgeSeveral(tuple(alerts), arguments.ended, note))
+    else:
+        _ask(arguments, *(Acknowledge(alert, real, note) for alert in alerts))
 
 
 def add_shelve_arguments(parser: ArgumentParser) -> None:
@@ -58,21 +71,29 @@ def add_lab_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("tag", metavar="TAG|FILE", help="a lab tag, or the lab's spreadsheet (on a workstation)")
     parser.add_argument("value", nargs="?", metavar="VALUE", help="such as 42.5 or '<25'")
     parser.add_argument("--sampled", metavar="TIME", help="the same time again corrects the result")
-    parser.add_argument("--was", type=float, metavar="VALUE", help="which to correct, of two samples with that time")
+    parser.add_argument("--was", type=float, metavar="VALUE", help="picks one of two samples with that time")
+    parser.add_argument("--withdraw", action="store_true", help="take back a result with the wrong tag or date")
+    parser.add_argument("--note", default="", help="for the audit trail")
 
 
 def run_lab(arguments: Namespace) -> None:
     site = load_site(arguments.site)
+    sampled = None if arguments.sampled is None else site_time(arguments.sampled, site, "--sampled")
+    if arguments.withdraw and arguments.value is not None:
+        raise OutfallError("--withdraw takes no value; to pick one of two samples, give --was VALUE")
+    if arguments.withdraw:
+        _ask(arguments, replace(withdrawal(site, arguments.tag, sampled, arguments.was), note=arguments.note))
+        return
     if arguments.value is not None or arguments.tag in site.tags:
-        sampled = None if arguments.sampled is None else site_time(arguments.sampled, site, "--sampled")
-        _ask(arguments, typed_result(site, arguments.tag, arguments.value, sampled, arguments.was))
+        request = typed_result(site, arguments.tag, arguments.value, sampled, arguments.was)
+        _ask(arguments, replace(request, note=arguments.note))
         return
     path = Path(arguments.tag)
     history = import_workstation("terminal", "Reading a file of results").load_history(site, [path], needs=())
     requests = sheet_results(history.lab_results(site))
     if not requests:
         raise OutfallError(f"{path} holds no result for a tag with a lab_delay; check the tags' `column`")
-    _ask(arguments, *requests)
+    _ask(arguments, *(replace(request, note=arguments.note) for request in requests))
 
 
 def add_install_arguments(parser: ArgumentParser) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from outfall.errors import OutfallError
-from outfall.site import Site
+from outfall.site import Site, load_site, site_files
 from outfall.times import Duration, parse_time
 
 
@@ -20,6 +20,14 @@ class Files(Action):
 
 def add_site(parser: ArgumentParser, fleet: bool = False) -> None:
     parser.add_argument("site", type=Path, metavar="SITE", help="the site file" + ", or a folder of them" * fleet)
+
+
+def add_sites(parser: ArgumentParser) -> None:
+    parser.add_argument("sites", action=Files, nargs="+", metavar="SITE", help="site files, or folders of them")
+
+
+def given_sites(arguments: Namespace) -> list[Site]:
+    return [load_site(file) for file in dict.fromkeys(file for path in arguments.sites for file in site_files(path))]
 
 
 def add_replay(parser: ArgumentParser) -> None:

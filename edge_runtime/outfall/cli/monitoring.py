@@ -1,4 +1,4 @@
-"""`outfall status` and `outfall watch`: a site's view, as lines for a person."""
+"""`outfall status` and `outfall watch`: a site's view, as lines for a person or a script."""
 
 import re
 import time
@@ -6,77 +6,141 @@ from argparse import ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from math import inf
+from queue import Empty, SimpleQueue
+from threading import Thread
 
-from outfall.cli import show
-from outfall.cli.arguments import add_replay, add_site, duration
+from msgspec import Struct
+
+from outfall.cli import show, show_json
+from outfall.cli.arguments import add_replay, add_sites, duration, given_sites
 from outfall.client.session import Session
-from outfall.client.view import SiteView, snapshot
+from outfall.client.view import SiteView, Standing, snapshot
 from outfall.errors import OutfallError
-from outfall.protocol.messages import Alert, Estimate, Status
-from outfall.site import Site, load_site, site_files
+from outfall.protocol.messages import Alert, Estimate, NotifierStatus, Status
+from outfall.protocol.requests import AuditEntry
+from outfall.site import Site
 from outfall.times import SECOND, parse_time, roughly, to_datetime
 
 _SITES_AT_ONCE = 16
+_RETRY_S = 5
 _UTC_TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+Z")
 
 
+class SiteStatus(Struct):
+    """A line of `status --json`."""
+
+    site: str
+    standing: Standing
+    summary: str
+    age_s: float | None = None  # of the status
+    alarms: list[Alert] = []
+    unlisted_alarms: int | None = None  # null if that cannot be known
+    unreadable: list[str] = []  # the topics of alerts that cannot be read
+    status: Status | None = None
+    audit: list[AuditEntry] = []
+    notifier_standing: str | None = None  # null if the site has no notifier
+    notifier: NotifierStatus | None = None
+
+    @property
+    def can_see(self) -> bool:
+        return self.standing in ("ok", "degraded")
+
+
 def add_status_arguments(parser: ArgumentParser) -> None:
-    add_site(parser, fleet=True)
+    add_sites(parser)
     add_replay(parser)
     parser.add_argument("--tags", action="store_true", help="list every tag, not only those with a fault")
     parser.add_argument("--audit", action="store_true", help="also show who did what")
+    parser.add_argument("--json", action="store_true", help="a line of JSON for each site")
 
 
 def run_status(arguments: Namespace) -> None:
-    sites, all_can_see = [load_site(path) for path in site_files(arguments.site)], True
+    sites, all_can_see = given_sites(arguments), True
     with ThreadPoolExecutor(_SITES_AT_ONCE) as pool:
-        for site, (can_see, lines) in zip(sites, pool.map(partial(_report, arguments), sites), strict=True):
-            all_can_see &= can_see
-            for lead, line in zip([f"{site.name}: ", *["  "] * len(lines)], lines, strict=False):
-                show(lead + _UTC_TIME.sub(partial(_local_time, site), line))
+        for site, found in zip(sites, pool.map(partial(_look_at, arguments), sites), strict=True):
+            all_can_see &= found.can_see
+            if arguments.json:
+                show_json(found)
+                continue
+            for line in f"{site.name}: {found.summary}", *(f"  {one}" for one in _details(found, arguments.tags)):
+                show(_UTC_TIME.sub(partial(_local_time, site), line))
     if not all_can_see:
         raise OutfallError("not every site is online and able to see")
 
 
 def add_watch_arguments(parser: ArgumentParser) -> None:
-    add_site(parser)
+    add_sites(parser)
     add_replay(parser)
     parser.add_argument("--alerts", action="store_true", help="leave the predictions out")
     parser.add_argument("--for", type=duration, dest="length", metavar="DURATION", help="default: until Ctrl-C")
 
 
 def run_watch(arguments: Namespace) -> None:
-    view, shown = SiteView(load_site(arguments.site), replay=arguments.replay), ""
-    with Session(view.site, replay=arguments.replay) as session:
+    sites = given_sites(arguments)
+    deadline = time.monotonic() + (inf if arguments.length is None else arguments.length / SECOND)
+    if len(sites) == 1:
+        for line in _watch(arguments, sites[0], deadline):
+            show(line)
+        return
+    lines = SimpleQueue[str]()
+    for site in sites:
+        Thread(target=_watch_among_others, args=(arguments, site, deadline, lines), daemon=True).start()
+    while (left := deadline - time.monotonic()) > 0 or not lines.empty():
+        with suppress(Empty):
+            show(lines.get(timeout=min(max(left, 0), 1)))
+
+
+def _watch(arguments: Namespace, site: Site, deadline: float) -> Iterator[str]:
+    view, shown = SiteView(site, replay=arguments.replay), ""
+    with Session(site, replay=arguments.replay) as session:
         view.subscribe(session, *([] if arguments.alerts else ["predictions"]))
-        deadline = time.monotonic() + (inf if arguments.length is None else arguments.length / SECOND)
         while (left := deadline - time.monotonic()) > 0:
             delivery = session.receive(min(left, 1))
             for name, message in view.take(delivery) if delivery else ():
                 if isinstance(message, Alert | Estimate):
-                    show(_alert_line(message) if isinstance(message, Alert) else _estimate_line(name, message))
+                    yield _alert_line(message) if isinstance(message, Alert) else _estimate_line(name, message)
             if (view.status or not delivery) and (condition := _condition(view)) != shown:
-                show(shown := condition)
+                yield (shown := condition)
 
 
-def _report(arguments: Namespace, site: Site) -> tuple[bool, list[str]]:
-    """Whether the site is online and can see, and its headline followed by the details."""
+def _watch_among_others(arguments: Namespace, site: Site, deadline: float, lines: SimpleQueue[str]) -> None:
+    """A broker that cannot be reached is tried again, and does not end the watch on the other sites."""
+    failure = ""
+    while time.monotonic() < deadline:
+        try:
+            for line in _watch(arguments, site, deadline):
+                lines.put(f"{site.name}: {line}")
+        except OutfallError as error:
+            if failure != (failure := str(error)):
+                lines.put(f"{site.name}: UNKNOWN; {failure}")
+            time.sleep(_RETRY_S)
+
+
+def _look_at(arguments: Namespace, site: Site) -> SiteStatus:
     try:
         with Session(site, replay=arguments.replay) as session:
             view = snapshot(session)
-            lines = [_headline(view), *map(_alert_line, view.alarms)]
-            lines += [f"problem: an alert cannot be read on {topic}" for topic in sorted(view.unreadable)]
-            lines += _notifier(view)
-            if view.status:
-                lines += [*_models(view.status), *(_inputs(view.status, arguments.tags) if view.is_live else ())]
-            for entry in session.audit_trail() if arguments.audit and view.is_live else ():
-                action = entry.action if entry.ok else f"{entry.action} (refused)"
-                lines.append(f"{entry.time}  {entry.by}: {action}: {entry.message}")
-            return view.standing in ("ok", "degraded"), lines
+            return SiteStatus(
+                site.name, view.standing, _headline(view), view.age_s, view.alarms, view.unlisted_alarms,
+                sorted(view.unreadable), view.status, session.audit_trail() if arguments.audit and view.is_live else [],
+                view.notifier_standing if view.notifier or site.notify else None, view.notifier,
+            )  # fmt: skip
     except OutfallError as error:
-        return False, [f"UNKNOWN; {error}"]
+        return SiteStatus(site.name, "no link", f"UNKNOWN; {error}")
+
+
+def _details(found: SiteStatus, every_tag: bool) -> Iterator[str]:
+    yield from map(_alert_line, found.alarms)
+    yield from (f"problem: an alert cannot be read on {topic}" for topic in found.unreadable)
+    yield from _notifier(found.notifier, found.notifier_standing)
+    if found.status:
+        yield from _models(found.status)
+        yield from _inputs(found.status, every_tag) if found.can_see or found.standing == "blind" else ()
+    for entry in found.audit:
+        yield f"{entry.time}  {entry.by}: {entry.action if entry.ok else f'{entry.action} (refused)'}: {entry.message}"
 
 
 def _headline(view: SiteView) -> str:
@@ -134,10 +198,9 @@ def _estimate_line(name: str, estimate: Estimate) -> str:
     return f"{line}, degraded: {estimate.reason}" if estimate.degraded else line
 
 
-def _notifier(view: SiteView) -> Iterator[str]:
-    notifier, standing = view.notifier, view.notifier_standing
+def _notifier(notifier: NotifierStatus | None, standing: str | None) -> Iterator[str]:
     if notifier is None:
-        if view.site.notify:
+        if standing:
             yield "notifier: UNKNOWN; the broker has no report from `outfall notify`, so perhaps nobody is being told"
     elif standing in ("offline", "silent"):
         yield f"notifier: {standing.upper()} since {notifier.time}, so nobody is being told"

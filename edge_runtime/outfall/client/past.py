@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from math import ceil
 from typing import Any, TypeVar, get_args
 
@@ -31,6 +32,7 @@ from outfall.protocol.queries import (
 from outfall.times import parse_time
 
 T = TypeVar("T")
+_ACKNOWLEDGED = "acknowledged it"
 
 
 class Occurrence(Struct, frozen=True):
@@ -66,14 +68,27 @@ class Occurrence(Struct, frozen=True):
     @property
     def acknowledgement(self) -> Change | None:
         """The first."""
-        pairs = zip(self.changes, self.changes[1:], strict=False)
-        steps = ("unacknowledged", "acknowledged"), ("returned", "normal")
-        return next((new for old, new in pairs if new.by is not None and (old.state, new.state) in steps), None)
+        return next((change for change, deed in self.deeds() if deed == _ACKNOWLEDGED), None)
 
     @property
     def real(self) -> bool | None:
         """The latest verdict."""
         return next((change.real for change in reversed(self.changes) if change.real is not UNSET), None)
+
+    def deeds(self) -> Iterator[tuple[Change, str]]:
+        """Each change that an operator made, and what it did in words: nothing, if it was only a note or a verdict."""
+        for before, change in pairwise([None, *self.changes]):
+            if change and (change.by or change.note or change.real is not UNSET) and not change.refresh:
+                yield change, _deed(before, change)
+
+
+def _deed(before: Change | None, change: Change) -> str:
+    state = before.state if before else "normal"
+    if before and (state, before.shelved_until) == (change.state, change.shelved_until):
+        return ""
+    if change.state in ("shelved", "out_of_service"):
+        return "shelved it" if change.state == "shelved" else "took it out of service"
+    return "put it back in service" if state in ("shelved", "out_of_service") else _ACKNOWLEDGED
 
 
 def changes(

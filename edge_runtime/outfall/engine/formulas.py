@@ -71,7 +71,7 @@ class Formulas:
         return replace(block, labs=[Revealed(lab.row, one) for lab in given for one in self.derive(state, lab.result)])
 
     def derive(self, state: FormulaState, result: LabResult) -> list[LabResult]:
-        """The result, and then those that it makes or corrects."""
+        """The result, and then those that it makes, corrects or withdraws."""
         results = [result]
         for name in self._of_labs:
             for one in [one for one in results if one.tag in self._site.inputs_of(name)]:
@@ -150,10 +150,16 @@ class Formulas:
         site, days = self._site, state.days.setdefault(name, {})
         day = days.setdefault(to_datetime(result.sampled, site.zone).toordinal(), {})
         day.setdefault(result.tag, {})[result.sampled] = result
+        if result.withdrawn:
+            del day[result.tag][result.sampled]
+            if not day[result.tag]:
+                del day[result.tag]
+            state.undefined.discard(name)
         if len(days) > _DAYS_KEPT:
             del days[next(iter(days))]
         inputs, own = site.inputs_of(name), day.setdefault(name, {})
-        for sampled in next(day[tag] for tag in inputs if tag in day):
+        unfounded = set(own) if result.withdrawn else set()
+        for sampled in next((day[tag] for tag in inputs if tag in day), ()):
             paired = {
                 tag: [day[tag][sampled]] if sampled in day[tag] else list(day[tag].values())
                 for tag in inputs
@@ -163,9 +169,13 @@ class Formulas:
             if len(paired) == len(inputs):
                 (state.undefined.add if np.isnan(value) else state.undefined.discard)(name)
             made = LabResult(name, sampled, value, result.known, int(raised > value))
+            if value == value:
+                unfounded.discard(sampled)
             if value == value and not (sampled in own and replace(own[sampled], known=made.known) == made):
                 own[sampled] = made
                 yield made
+        for sampled in sorted(unfounded):
+            yield replace(own.pop(sampled), known=result.known, withdrawn=True)
 
     def _of_results(self, name: str, paired: dict[str, list[LabResult]], more: float) -> float:
         """With `more` added to each `>x`, which shows whether the formula's value is a lower bound too."""

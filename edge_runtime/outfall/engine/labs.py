@@ -119,6 +119,7 @@ class LabChecks:
         earlier = known.results.pop(result.sampled, None)
         known.queries = tuple(query for query in known.queries if query.sampled != result.sampled)
         if result.withdrawn:
+            known.spacing = _spacing(known.results)
             self._forget_newest(known, result)
             return False
         query = None if earlier == result.value else self._doubt(known, result, now)
