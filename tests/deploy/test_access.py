@@ -1,17 +1,21 @@
 """What each login may do, and that it is enough for the service and its operators."""
 
 import os
+from contextlib import nullcontext
 
 import pytest
 
+from outfall.client import past
 from outfall.client.session import Session
 from outfall.errors import OutfallError
+from outfall.protocol.requests import Acknowledge
 from outfall.service.link import LARGEST_INBOUND
 from outfall.site import load_site
 from tests.rig import Device, Gateway, outfall, simulate, wait_until, write_history
 
 PLANT = ["plant/outlet/ph", "spBv1.0/g/NBIRTH/n", "spBv1.0/g/DDATA/n/d", "spBv1.0/g/NDEATH/n"]
 COMMANDS = ["outfall/works/commands/ack", "outfall-replay/works/commands/ack"]
+COMMANDS += ["outfall/works/queries/alerts", "outfall-replay/works/queries/alerts"]
 OUTPUTS = ["outfall/works/status", "outfall/works/alerts/limit/x", "outfall-replay/works/status"]
 NOBODYS = ["outfall/other/status", "outfall/other/commands/ack", "spBv1.0/g/DCMD/n/d", "spBv1.0/g/NCMD/n", "office"]
 WRITES = {"works": COMMANDS + OUTPUTS, "operator": COMMANDS, "gateway": PLANT}
@@ -98,6 +102,20 @@ def test_the_service_and_an_operator_have_all_that_they_need(secured, trained, t
     assert "round trip" in outfall("doctor", site, "--listen", "0s", env=as_operator).stdout
     device.kill()
     hear.expect("status", state="offline")
+
+
+@pytest.mark.parametrize("lacks", ["commands", "queries"], ids=["a display", "an older access list"])
+def test_either_topic_is_enough_to_ask(secured, tmp_path, cleanup, lacks):
+    broker = secured.broker
+    broker.acl.write_text(broker.acl.read_text().replace(f"topic write outfall/works/{lacks}/#", ""))
+    restart(broker)
+    hear = secured.login("operator")
+    cleanup.callback(Device(login_site(broker, "works"), tmp_path / "state").start().kill)
+    raised = hear.expect("alerts/system/model")
+    with Session(load_site(login_site(broker, "operator"))) as session:
+        assert [one.last.id for one in past.alerts(session, alert="system/model")] == [raised["id"]]
+        with pytest.raises(OutfallError, match="Not authorized") if lacks == "commands" else nullcontext():
+            session.request(Acknowledge(raised["id"]))
 
 
 def test_an_operator_can_rehearse(secured, tmp_path, cleanup):

@@ -124,6 +124,20 @@ def test_results_teach_the_same_in_any_order_and_corrections_undo_slips():
     np.testing.assert_allclose(muddled[200:, 0], in_order[200:, 0], rtol=5e-3)
 
 
+def test_a_withdrawn_result_teaches_nothing():
+    block = block_of(simulate(12, seed=1))
+    wrong = replace(
+        block.labs[2].result, sampled=block.labs[2].result.sampled + HOUR, value=block.labs[2].result.value + 9
+    )
+    entered, taken_back = Revealed(100, wrong), Revealed(200, replace(wrong, withdrawn=True))
+    clean, misled, mended = (
+        run_blocks(start_engine(), [with_labs(block, block.labs + more)])[0][200:, 0]
+        for more in ([], [entered], [entered, taken_back])
+    )
+    assert np.abs(misled - clean).mean() > 0.05
+    np.testing.assert_allclose(mended, clean, rtol=1e-3)
+
+
 def test_a_warm_up_that_is_handed_every_result_at_once_learns_what_the_live_run_did():
     block = block_of(simulate(12, seed=1))
     live, _ = run_blocks(start_engine(), [block])

@@ -36,11 +36,12 @@ def test_a_released_device_goes_on_where_it_stopped(plant, tmp_path, cleanup, ar
     )
     changes = map(json.loads, outfall("alerts", site, "--json").stdout.splitlines())
     assert before["alert"] in changes
-    rows = [row for row in csv.DictReader((folder / "record.csv").open()) if row["ph"] or row["cod"]]
+    status = json.loads(outfall("status", site, "--json", ok=None).stdout)
+    assert status["site"] == "works" and before["alert"]["id"] in [alarm["id"] for alarm in status["alarms"]]
     with Session(load_site(site)) as session:
-        span = parse_time(rows[0]["time"]) - 100, parse_time(rows[-1]["time"])
-        trends = past.trends(session, ["tags/ph", "tags/cod"], *span, buckets=10_000)
-    for tag in "ph", "cod":
-        kept = [value for value in trends[f"tags/{tag}"].values if value is not None]
-        assert kept == pytest.approx([float(row[tag]) for row in rows if row[tag]])
+        for tag in "ph", "cod":
+            rows = [row for row in csv.DictReader((folder / "record.csv").read_text().splitlines()) if row[tag]]
+            span = parse_time(rows[0]["time"]) - 1, parse_time(rows[-1]["time"])
+            [trend] = past.trends(session, [f"tags/{tag}"], *span).values()
+            assert list(filter(None, trend.values)) == pytest.approx([float(row[tag]) for row in rows])
     assert not list(folder.rglob("*.damaged-*"))

@@ -239,8 +239,8 @@ def test_a_withdrawn_result_is_as_if_it_had_never_been_entered(works, cleanup):
     works.cut_power()
     works.read(7.3, 7.4)
     assert [(one.value, one.by, one.note) for one in works.ask(past.lab_results)] == [(40, "ann", "grab")]
-    status = json.loads(works.command("status", "--json", "--audit"))
-    assert status["status"]["tags"]["cod"]["value"] == 40 and status["audit"][2]["action"] == "withdraw"
+    assert works.service.heartbeat.scans.values[-1, 2] == 40
+    assert works.ask(Session.audit_trail)[2].message.startswith("Withdrew cod = 4000")
 
     [running] = works.ask(past.permits, running=True)
     works.clock.advance(DAY)

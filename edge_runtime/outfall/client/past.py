@@ -165,7 +165,7 @@ def coverage(session: Session, start: int, end: int) -> Coverage:
             joined[-1] = joined[-1][0], max(until, joined[-1][1])
         else:
             joined.append((since, until))
-    return Coverage(joined, dict(usable), page.alerts_since)
+    return Coverage(joined, dict(usable), page.alerts_since, page.now)
 
 
 def _items(session: Session, query: Query, kind: type[T]) -> Iterator[T]:

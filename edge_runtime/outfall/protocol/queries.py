@@ -108,3 +108,4 @@ class Coverage(Struct):
     recorded: list[tuple[int, int]] = []  # the spans in which the device ran and could hear, if it still holds them
     usable: dict[str, int] = {}  # by sensor: for how many milliseconds it had a value that passed the checks
     alerts_since: int = 0  # the device has every alert since then
+    now: int = 0  # by the device's clock

@@ -120,6 +120,7 @@ class Queries:
         entries, is_last = self._entries(query, (query.after or (0,))[0], queries.END_OF_TIME)
         coverage = coverage_of(self._deployment.plant.site, entries, query.start, query.end)
         coverage.alerts_since = max(self._store.notes.history_since or 0, self._store.history.dropped_until())
+        coverage.now = self._now
         return Page([coverage], None if is_last else (entries[-1].position,))
 
     def _check(self, query: ShowTrends) -> None:
