@@ -5,9 +5,9 @@ from contextlib import closing
 
 import pytest
 
+from benchmarks import notifier_chaos
 from outfall.cli import dispatch
 from outfall.errors import OutfallError
-from outfall.notifier import recipients
 from outfall.notifier.loop import Notifier
 from outfall.site import load_site
 from outfall.times import MINUTE, SECOND, Clock, format_time
@@ -84,7 +84,8 @@ class Watch:
         self.until(lambda: (alert := self.bench.alarm("limit/ph")) and alert.active == is_on)
 
     def acknowledge(self):
-        self.bench.service.on_message("outfall/works/commands/ack", b'{"id":"1","by":"Ana","alert":"limit/ph"}', False)
+        request = b'{"id": "%d", "by": "Ana", "alert": "limit/ph"}' % self.clock.now()
+        self.bench.service.on_message("outfall/works/commands/ack", request, False)
         self.until(lambda: self.bench.alarm("limit/ph").by == "Ana" and not self.bench.service.store.waiting)
 
 
@@ -114,6 +115,25 @@ def test_restarts_repeat_nothing_and_the_broker_keeps_what_was_missed(tmp_path, 
     assert webhook.titles("duty")[1:] == ["works: over limit/ph", "works: ALARM came and went limit/ph"]
 
 
+def test_the_device_is_asked_for_what_a_restarted_broker_has_lost(tmp_path, mosquitto, webhook, cleanup):
+    site = write_site(tmp_path, {"duty": webhook.url("duty")}, mosquitto.port, keys='outage_after = "1d"')
+    watch = Watch(cleanup, site)
+    for told in 1, 2:  # from the notifier's first start, and then from the last change that it heard
+        watch.stop()
+        watch.breach(True)
+        watch.breach(False)
+        watch.acknowledge()
+        mosquitto.stop()
+        mosquitto.start()
+        watch.start()
+        watch.until(lambda told=told: len(webhook.received) == told)
+        watch.until(
+            lambda: (watch.notifier.trackers[0].notes.heard_sequence or 0) >= watch.bench.alarm("limit/ph").sequence
+        )
+    assert webhook.titles("duty") == ["works: ALARM came and went limit/ph"] * 2
+    assert webhook.received[0].body.endswith("Acknowledged by Ana.")
+
+
 def test_a_fleets_lost_broker_is_one_message_and_so_are_its_missing_devices(tmp_path, mosquitto, webhook, cleanup):
     urls = {"duty": webhook.url("duty")}
     sites = [write_site(tmp_path, urls, mosquitto.port, name, keys='outage_after = "20s"') for name in "abc"]
@@ -127,18 +147,18 @@ def test_a_fleets_lost_broker_is_one_message_and_so_are_its_missing_devices(tmp_
 
 
 @pytest.mark.parametrize("fault", [500, "hang"])
-def test_a_failing_service_holds_up_no_other_and_is_reported(
-    tmp_path, mosquitto, webhook, cleanup, monkeypatch, caplog, fault
-):
+def test_a_failing_service_holds_up_no_other_and_is_reported(tmp_path, mosquitto, webhook, cleanup, caplog, fault):
     caplog.set_level(logging.INFO, "outfall")
-    monkeypatch.setattr(recipients, "LONGEST_SEND", 15 * SECOND)
     urls = {name: webhook.url(name) for name in ("duty", "spare")}
     site = write_site(tmp_path, urls, mosquitto.port, keys='outage_after = "1d"')
     watch, hear = Watch(cleanup, site), Listener(mosquitto.port)
     cleanup.callback(hear.close)
     webhook.faults["duty"] = fault
     watch.breach(True)
-    watch.until(lambda: webhook.to("spare") and "duty" in webhook.attempts)
+    watch.until(lambda: watch.notifier._recipients["works", "spare"].last_sent)
+    for attempts in 1, 2, 3:
+        watch.until(lambda attempts=attempts: webhook.attempts.count("duty") >= attempts)
+        watch.bench.live(2 * MINUTE * (fault == "hang"), watch.ph, every=10 * SECOND)
     watch.until(lambda: webhook.to("spare")[1:])
     assert webhook.titles("spare") == ["works: ALARM limit/ph", "works: ALARM system/notify.duty"]
     why = "the service hangs" if fault == "hang" else "the service answered with HTTP status 500"
@@ -225,3 +245,10 @@ def test_the_test_tries_every_rule_and_reports_each_without_its_url(tmp_path, we
     assert "wrong.url does not hold one URL" in wrong and "missing.url: No such file" in missing
     assert webhook.titles("hook") == [mailbox.received[0]["Subject"]] == ["works: TEST"]
     assert SECRET not in done.stdout + done.stderr
+
+
+def test_kills_of_the_notifier_the_device_and_the_broker_leave_no_alarm_untold(tmp_path, mosquitto):
+    found = notifier_chaos.run(tmp_path, rounds=4, seed=1)
+    assert found["alarms"] >= 4
+    assert found["untold"] == found["ends untold"] == 0
+    assert found["messages repeated"] <= found["notifier kills"]

@@ -213,7 +213,7 @@ def test_a_flood_is_one_digest_that_names_every_alarm_and_a_long_one_is_paced(tm
 
 @pytest.mark.parametrize(
     ("standing", "name"),
-    [("offline", "offline"), ("silent", "offline"), ("no status", "offline"), ("blind", "blind"), ("no link", "link")],
+    [("offline", "offline"), ("no status", "offline"), ("blind", "blind"), ("no link", "link")],
 )
 def test_an_outage_is_an_alarm_after_two_minutes(tmp_path, standing, name):
     night = Night(tmp_path, **ESCALATING)
@@ -226,6 +226,15 @@ def test_an_outage_is_an_alarm_after_two_minutes(tmp_path, standing, name):
     assert night.wait(21 * MINUTE) == {"manager": [f"ALARM system/{name}"]}
     night.standing = "degraded"
     assert night.wait(MINUTE) == {one: [f"over system/{name}"] for one in ESCALATING}
+
+
+def test_silence_counts_from_the_last_status(tmp_path):
+    night = Night(tmp_path, duty="")
+    night.wait()
+    night.standing = "silent"  # which takes a minute to show
+    assert night.wait(55 * SECOND) == {}
+    assert night.wait() == {"duty": ["ALARM system/offline"]}
+    assert night.sent["duty"][0].body.endswith("Since 2027-01-15 08:59 CET.")
 
 
 def test_a_device_that_keeps_crashing_is_one_outage(tmp_path):
@@ -246,6 +255,10 @@ def test_the_daily_message_comes_once_and_says_all_is_well_only_if_it_is(tmp_pat
         night.clock.advance(DAY)
         assert night.wait() == {"duty": ["daily check needs a look"]}
     assert "WARNING limit/ph is unacknowledged" in night.sent["duty"][-1].body
+    night.operate("shelve")
+    night.clock.advance(DAY)
+    assert night.wait() == {"duty": ["all is well"]}
+    assert night.sent["duty"][-1].body.endswith("Alarms set aside: 1.")
 
 
 def test_a_failing_rule_is_retried_and_the_others_hear_of_it_at_once(tmp_path):

@@ -9,6 +9,7 @@ from outfall.client.session import Delivery, Session
 from outfall.errors import OutfallError
 from outfall.protocol.messages import (
     HEARTBEAT_S,
+    MISSED_HEARTBEATS,
     Alert,
     Estimate,
     Health,
@@ -25,7 +26,6 @@ from outfall.times import SECOND, parse_time
 Standing = Literal["no link", "no status", "offline", "silent"] | Health
 Update = tuple[str, Status | Alert | Estimate | Score | LabEntry]  # a message, and the name of what it is about
 
-_MISSED_HEARTBEATS = 4
 _MOST_ALERTS = 5000
 _LARGEST_MESSAGE = 2_000_000
 _RETAINED_S = 3  # for a retained status to come
@@ -202,7 +202,7 @@ def _is_past(deadline: float) -> bool:
 
 
 def _silence_s(status: Status | NotifierStatus) -> float:
-    return _MISSED_HEARTBEATS * min(status.heartbeat_s or HEARTBEAT_S, HEARTBEAT_S)
+    return MISSED_HEARTBEATS * min(status.heartbeat_s or HEARTBEAT_S, HEARTBEAT_S)
 
 
 def _sent_at(stored: Status | NotifierStatus) -> float | None:

@@ -79,7 +79,7 @@ class Occurrence(Struct):
         """False if that changed nothing worth storing."""
         if alert.sequence >= self.alert.sequence:
             self.gone = self.gone if alert.sequence == self.alert.sequence else None
-            self.alert = replace(alert, evidence={})
+            self.alert = replace(alert, evidence={k: v for k, v in alert.evidence.items() if k == "description"})
         place = bisect_left(self.transitions, alert.sequence, key=lambda one: one.sequence)
         if any(one.sequence == alert.sequence for one in self.transitions[place : place + 1]):
             return False

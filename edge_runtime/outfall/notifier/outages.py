@@ -3,6 +3,7 @@
 from typing import Literal
 
 from outfall.client.view import Standing
+from outfall.protocol.messages import SILENCE_S
 from outfall.times import SECOND
 
 Outage = Literal["link", "offline", "blind"]
@@ -27,14 +28,15 @@ class Outages:
 
     def __init__(self, began: dict[Outage, int]) -> None:
         self.began = began
-        self.current: Outage | None = None
+        self.current: Outage | None = "link"
         self._disproved: dict[Outage, int] = {}
 
     def observe(self, standing: Standing, now: int) -> dict[Outage, int]:
         """Returns those that are now known to be over, with when they ended."""
+        fell_silent = standing == "silent" and self.current in (None, "blind")  # so its last status is that old
         self.current = _SHOWN_BY.get(standing)
         if self.current:
-            self.began.setdefault(self.current, now)
+            self.began.setdefault(self.current, now - SILENCE_S * SECOND * fell_silent)
         self._disproved = {one: self._disproved.get(one, now) for one in self.began if standing in _DISPROVED_BY[one]}
         over = {one: since for one, since in self._disproved.items() if now - since >= _RECOVERY}
         for one in over:

@@ -75,9 +75,9 @@ def _item(notice: Notice) -> _Item:
 def _alarm_item(site: Site, notice: Notice, occurrence: Occurrence) -> _Item:
     alert, phase, is_missed = occurrence.alert, occurrence.phase, notice.reason == "missed"
     text, since = alert.message.removeprefix("Ended: ")[:_LONGEST_TEXT], _local(site, parse_time(alert.raised))
-    lines = [text]
-    if alert.kind == "limit" and (limit := site.limits.get(alert.name)) and limit.description.rstrip(".") not in text:
-        lines.append(limit.description)  # a message that was cut short has lost it
+    limit = site.limits.get(alert.name) if alert.kind == "limit" else None
+    description = str(alert.evidence.get("description", limit.description) or "") if limit else ""
+    lines = [text] if description.rstrip(".") in text else [text, description]  # a message may have been cut short
     by = f" by {name}" if (name := occurrence.acknowledged_by) else ""
     rank = RANKS[occurrence.worst]
     if phase == "over":
@@ -90,7 +90,8 @@ def _alarm_item(site: Site, notice: Notice, occurrence: Occurrence) -> _Item:
         return _Item(site.name, "over", alert.key, lines, "success")
     if phase == "acknowledged":
         lines += [f"{alert.severity.capitalize()} since {since}.", f"Acknowledged{by}."]
-        return _Item(site.name, "acknowledged", alert.key, lines, "info", 5 + rank)
+        label = f"{occurrence.worst.upper()} already acknowledged" if is_missed else "acknowledged"
+        return _Item(site.name, label, alert.key, lines, "info", 5 + rank)
     lines.append(f"Since {since}.")
     if occurrence.worst != alert.severity:
         lines.append(f"At its worst it was at the level {occurrence.worst}.")
@@ -102,12 +103,13 @@ def _alarm_item(site: Site, notice: Notice, occurrence: Occurrence) -> _Item:
 
 def _daily_item(tracker: Tracker) -> _Item:
     """It says that all is well only if that is known."""
-    name, alarms = tracker.site.name, sorted(tracker.standing_alarms(), key=lambda alert: alert.priority)
+    name, standing = tracker.site.name, sorted(tracker.standing_alarms(), key=lambda alert: alert.priority)
+    alarms = [f"{one.severity.upper()} {one.key} is {one.state}." for one in standing if one.is_annunciated]
+    aside = [f"Alarms set aside: {len(standing) - len(alarms)}."] * (len(standing) > len(alarms))
     if tracker.standing == "ok" and not alarms:
-        return _Item(name, "all is well", "", ["The device is online and healthy, and no alarm stands."], "success")
-    standing = {"no link": "unknown, as the broker is lost", "no status": "unknown"}.get(tracker.standing)
-    lines = [f"The notifier is running. The device is {standing or tracker.standing}."]
-    lines += [f"{alert.severity.upper()} {alert.key} is {alert.state.replace('_', ' ')}." for alert in alarms]
+        return _Item(name, "all is well", "", ["The device is online and healthy.", *aside], "success")
+    device = {"no link": "unknown, as the broker is lost", "no status": "unknown"}.get(tracker.standing)
+    lines = [f"The notifier is running. The device is {device or tracker.standing}.", *alarms, *aside]
     return _Item(name, "daily check", "needs a look", lines, "warning", 1)
 
 

@@ -13,6 +13,8 @@ AlertState = Literal["unacknowledged", "acknowledged", "returned", "shelved", "s
 Health = Literal["ok", "degraded", "blind"]
 
 HEARTBEAT_S = 15
+MISSED_HEARTBEATS = 4  # and then the sender counts as silent
+SILENCE_S = MISSED_HEARTBEATS * HEARTBEAT_S
 
 
 class Message(Struct, kw_only=True):

@@ -13,13 +13,12 @@ from zlib import crc32
 import msgspec
 
 from outfall import __version__
-from outfall.protocol.messages import HEARTBEAT_S, Alert, Estimate, Score, Status
+from outfall.protocol.messages import SILENCE_S, Alert, Estimate, Score, Status
 from outfall.protocol.topics import Topics
 from outfall.service.link import Link
 from outfall.site import Site
 
 log = logging.getLogger("outfall")
-_EXPIRY_S = 4 * HEARTBEAT_S  # a silent device's entities become unavailable, as an offline one's do
 
 
 class HomeAssistant:
@@ -88,7 +87,7 @@ class HomeAssistant:
 
     def _declare(self, key: str, name: str, **settings: object) -> None:
         template = f"{{{{ value_json.{key} }}}}"
-        entity = {"platform": "sensor", "name": name, "value_template": template, "expire_after": _EXPIRY_S}
+        entity = {"platform": "sensor", "name": name, "value_template": template, "expire_after": SILENCE_S}
         self._entities[key] = entity | settings
 
     def _publish(self, topic: str, document: object, *, retain: bool = False) -> None:
