@@ -9,8 +9,8 @@ from tests.rig import ManualClock, wait_until
 
 
 class Bench:
-    def __init__(self, site, state, model=None):
-        self.site, self.state, self.model, self.clock = load_site(site), state, model, ManualClock()
+    def __init__(self, site, state, model=None, clock=None):
+        self.site, self.state, self.model, self.clock = load_site(site), state, model, clock or ManualClock()
         self.boot()
 
     def boot(self):

@@ -81,11 +81,12 @@ def test_a_signed_file_gives_a_device_its_first_model_once(live):
     model, live.model, stick = live.model, None, live.folder / "stick"
     stick.mkdir()
     live.order("flash", model, "-o", stick)
-    assert live.start()["model"] is None
-    assert "no model" in live.hear.expect("alerts/system/model", active=True)["message"]
+    status = live.start()
+    assert (status["model"], list(status["learning"])) == (None, ["predictions.cod_now", "detectors.outlet"])
     assert command("install", live.file, stick) == 0
     live.answers(live.first)
-    live.hear.expect("alerts/system/model", active=False)
+    live.hear.expect("status", learning={})
+    assert not live.hear.bodies("alerts/system/model")
     with pytest.raises(OutfallError, match="is a replay"):
         command("install", live.file, stick / "works.update")
 

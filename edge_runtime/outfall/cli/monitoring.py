@@ -16,16 +16,19 @@ from msgspec import Struct
 
 from outfall.cli import show, show_json
 from outfall.cli.arguments import add_replay, add_sites, duration, given_sites
+from outfall.client.pages import running_site
 from outfall.client.session import Session
 from outfall.client.view import SiteView, Standing, snapshot
 from outfall.errors import OutfallError
 from outfall.protocol.messages import Alert, Estimate, NotifierStatus, Status
 from outfall.protocol.requests import AuditEntry
 from outfall.site import Site
+from outfall.site.settings import changes, settings_id
 from outfall.times import SECOND, parse_time, roughly, to_datetime
 
 _SITES_AT_ONCE = 16
 _RETRY_S = 5
+_BRIEFLY_S = 3
 _UTC_TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+Z")
 
 
@@ -43,6 +46,7 @@ class SiteStatus(Struct):
     audit: list[AuditEntry] = []
     notifier_standing: str | None = None  # null if the site has no notifier
     notifier: NotifierStatus | None = None
+    differences: list[str] = []  # from the settings that the device runs to the site file's
 
     @property
     def can_see(self) -> bool:
@@ -127,6 +131,7 @@ def _look_at(arguments: Namespace, site: Site) -> SiteStatus:
                 site.name, view.standing, _headline(view), view.age_s, view.alarms, view.unlisted_alarms,
                 sorted(view.unreadable), view.status, session.audit_trail() if arguments.audit and view.is_live else [],
                 view.notifier_standing if view.notifier or site.notify else None, view.notifier,
+                _differences(session, view),
             )  # fmt: skip
     except OutfallError as error:
         return SiteStatus(site.name, "no link", f"UNKNOWN; {error}")
@@ -138,6 +143,7 @@ def _details(found: SiteStatus, every_tag: bool) -> Iterator[str]:
     yield from _notifier(found.notifier, found.notifier_standing)
     if found.status:
         yield from _models(found.status)
+        yield from _settings(found.status, found.differences)
         yield from _inputs(found.status, every_tag) if found.can_see or found.standing == "blind" else ()
     for entry in found.audit:
         yield f"{entry.time}  {entry.by}: {entry.action if entry.ok else f'{entry.action} (refused)'}: {entry.message}"
@@ -220,6 +226,25 @@ def _models(status: Status) -> Iterator[str]:
             yield f"RMSE of {name}: " + ", ".join(f"{role} {error:.4g}" for role, error in errors.items())
     else:
         yield line
+
+
+def _differences(session: Session, view: SiteView) -> list[str]:
+    """From the settings that the device runs to those of the site file."""
+    if view.status is None or view.status.settings in (None, settings_id(view.site)):
+        return []
+    if view.is_live:
+        with suppress(OutfallError):  # a login may have no right to ask
+            return changes(running_site(session, _BRIEFLY_S), view.site)
+    return ["the device cannot be asked where"]
+
+
+def _settings(status: Status, differences: list[str]) -> Iterator[str]:
+    yield from (f"learning {name}: {learning}" for name, learning in status.learning.items())
+    if status.on_probation:
+        yield "settings: newly flashed, and undone if the device cannot see with them"
+    if differences:
+        yield "settings: this site file differs from what the device runs, which `outfall pull -o FILE.toml` fetches"
+        yield from (f"  {line}" for line in differences)
 
 
 def _inputs(status: Status, every_tag: bool) -> Iterator[str]:

@@ -11,7 +11,7 @@ from msgspec import Struct
 from outfall.client.session import NoAnswerError, Session
 from outfall.errors import OutfallError
 from outfall.models.bundle import MAX_BYTES
-from outfall.protocol.orders import ORDER_BYTES, ticket_of
+from outfall.protocol.orders import ORDER_BYTES, SETTINGS_BYTES, ticket_of
 from outfall.protocol.topics import level
 from outfall.protocol.transfer import PATIENCE_S, Offer, Piece, UpdateProgress
 from outfall.site import Site
@@ -22,10 +22,10 @@ _FILE_START = b"outfall-update "
 
 
 class Update(Struct, frozen=True):
-    """As a file: a line with the signed order in base64, and then the bundle."""
+    """As a file: a line with the signed order in base64, and then what it brings."""
 
     order: bytes
-    bundle: bytes = b""
+    bundle: bytes = b""  # settings come first, if it has some
 
     def to_bytes(self) -> bytes:
         return _FILE_START + b64encode(self.order) + b"\n" + self.bundle
@@ -33,7 +33,8 @@ class Update(Struct, frozen=True):
     @classmethod
     def load(cls, path: Path) -> "Update":
         with path.open("rb") as file:
-            line, bundle = file.readline(2 * ORDER_BYTES), file.read(min(path.stat().st_size, MAX_BYTES + 1))
+            line = file.readline(2 * ORDER_BYTES)
+            bundle = file.read(min(path.stat().st_size, SETTINGS_BYTES + MAX_BYTES + 1))
         try:
             if line.startswith(_FILE_START) and line.endswith(b"\n"):
                 return cls(b64decode(line.removeprefix(_FILE_START)), bundle)

@@ -7,10 +7,18 @@ from outfall.engine.plant import Plant
 from outfall.errors import OutfallError
 from outfall.models.bundle import Bundle
 from outfall.models.roles import ModelStore
+from outfall.models.settings import Settings
 from outfall.models.trial import step_cost
 from outfall.site import Site
+from outfall.site.settings import changes
 from outfall.store.folder import FolderView
 from outfall.times import format_time
+
+
+def running_site(file: Site, state: Path) -> Site:
+    """`file` itself, unless other settings have been flashed."""
+    settings = Settings(file, ModelStore(FolderView(state)))
+    return settings.to_run() if changes(file, settings.declared) else file
 
 
 def check_model(site: Site, path: Path | None, state: Path | None) -> tuple[CheckResult, Bundle | None]:

@@ -151,6 +151,18 @@ class Alarms:
             for stage in alarm.claims.keys() - {SERVICE, *stages}:
                 self._apply(alarm, stage, _Change(time, "fall", replace(alarm.claims[stage], level=0)))
 
+    def follow_renames(self, time: int) -> None:
+        """A renamed tag's alarms keep their ids and states. What the broker retains under the old name is closed."""
+        names = {earlier: name for name, tag in self.site.tags.items() for earlier in tag.earlier_names}
+        for old in [alarm for alarm in self.by_key.values() if alarm.kind == "sensor" and alarm.state != "normal"]:
+            tag = old.name if old.name in names else old.name.removesuffix(".overdue").removesuffix(".query")
+            if tag in names and old.name not in self.site.tags:
+                new = replace(old, name=names[tag] + old.name.removeprefix(tag))
+                closed = Alarm(old.kind, old.name, message=f"Renamed to {new.key}")
+                self.by_key |= {old.key: closed, new.key: new}
+                self._publish(closed, None, time)
+                self._publish(new, None, time, is_refresh=True)
+
     def report(self, name: str, level: Level, message: str, time: int, **evidence: object) -> None:
         """Raise a `system` alarm that no stage knows of. A new message needs acknowledging again."""
         alarm = self.get("system", name)

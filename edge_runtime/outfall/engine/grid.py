@@ -77,9 +77,13 @@ class Grid:
             if on_change:
                 scan.changes.setdefault(column, []).append((time, value if good else nan))
 
+    def note_break(self, now: int) -> None:
+        """Until now we could not hear some tags, so they get time before their silence is held against them."""
+        self._open_at(now).is_broken = True
+
     def lose_link(self, now: int) -> None:
         """Silence means unchanged only for as long as we would have heard of a change."""
-        self._open_at(now).is_broken = True
+        self.note_break(now)
         newest = zip(self._site.tags.items(), self.state.newest, strict=True)
         self.add([Reading(name, nan) for (name, tag), (_, value) in newest if tag.on_change and isfinite(value)], now)
 

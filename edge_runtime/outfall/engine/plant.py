@@ -21,6 +21,7 @@ from outfall.engine.alarms import Alarms, Findings
 from outfall.engine.blocks import Block, Mark, step_of
 from outfall.engine.grid import Grid
 from outfall.engine.labs import lab_stages
+from outfall.engine.learning import DataCount, learning_stages
 from outfall.engine.limits import LabLimit, ProbeLimit, limit_stages
 from outfall.engine.model import Model
 from outfall.engine.model_stages import ModelStage, model_stage_names, model_stages
@@ -28,13 +29,13 @@ from outfall.engine.sensors.alerts import sensor_stages
 from outfall.engine.sensors.checks import SensorChecks
 from outfall.engine.stage import Outputs, Stage
 from outfall.engine.steps import Steps
-from outfall.protocol.messages import PermitFigure
+from outfall.protocol.messages import Learning, PermitFigure
 from outfall.readings import LabResult, Reading
 from outfall.site import Site
 from outfall.times import MINUTE
 
 StageKind = Callable[[Site, Model], Iterable[Stage]]
-STAGES: tuple[StageKind, ...] = sensor_stages, lab_stages, model_stages, limit_stages
+STAGES: tuple[StageKind, ...] = sensor_stages, lab_stages, model_stages, learning_stages, limit_stages
 
 BLOCK_ROWS = 4096
 DEVICE_BLOCK_ROWS = 256  # nearly as quick, and 500 tags catch up in little memory
@@ -159,6 +160,10 @@ class Plant:
             self.alarms.advance(findings)
         return outputs
 
+    def learning(self) -> dict[str, Learning]:
+        """For each prediction and detector that the model lacks."""
+        return {stage.subject: stage.learning for stage in self._stages if isinstance(stage, DataCount)}
+
     @property
     def no_output_reason(self) -> str | None:
         reasons = (stage.no_output_reason for stage in self._stages if isinstance(stage, ModelStage))
@@ -193,8 +198,15 @@ class Plant:
         self.restore(own)
         self.failure, self._held_until = None, -1
 
+    def take_over_from(self, running: "Plant") -> None:
+        """From a plant with other settings, that has seen the same blocks. Its state stays wherever it still fits."""
+        self.restore(running.snapshot())
+        self._held_until = -1
+
     def end_removed_alarms(self, now: int) -> None:
+        """Those of a renamed tag go on under its new name."""
         if self.alarms:
+            self.alarms.follow_renames(now)
             self.alarms.keep_only({*(stage.name for stage in self._stages), *model_stage_names(self.site)}, now)
 
     def _build(self, model: Model) -> None:

@@ -25,6 +25,7 @@ from outfall.engine.sensors.checks import SensorChecks
 from outfall.engine.stage import Outputs
 from outfall.errors import OutfallError, describe_failure
 from outfall.site import Site, Tag
+from outfall.site.formula import parse_formula, written
 from outfall.site.renames import name_now
 from outfall.units import same_unit
 
@@ -198,7 +199,8 @@ def _renamed(model: Model, trained: Site, site: Site) -> tuple[Model, Site]:
 
     def tag(old: Tag) -> Tag:
         composite = old.composite
-        return replace(old, composite=composite and replace(composite, flow=composite.flow and new(composite.flow)))
+        composite = composite and replace(composite, flow=composite.flow and new(composite.flow))
+        return replace(old, composite=composite, formula=old.formula and written(parse_formula(old.formula), names))
 
     def predictor(spec: PredictorSpec) -> PredictorSpec:
         inputs = spec.ensemble.inputs
@@ -236,6 +238,12 @@ def _fitting_part(model: Model, trained: Site, site: Site) -> Model:
     return Model(model.id, profiles, predictors, detectors, model.graphs, list(misfits))
 
 
+def lacking(subject: str) -> str:
+    """The misfit of a model that has no such `predictions.NAME` or `detectors.NAME`."""
+    table, _, name = subject.partition(".")
+    return f"it has no {table.removesuffix('s')} {name!r}"
+
+
 def _differences(trained: Site, site: Site, table: str, name: str) -> Iterator[str]:
     """What keeps one prediction or detector from running."""
     if trained.step != site.step:
@@ -244,7 +252,7 @@ def _differences(trained: Site, site: Site, table: str, name: str) -> Iterator[s
         yield f"it was trained in the time zone {trained.timezone}, not {site.timezone}"
     before, now = getattr(trained, table).get(name), getattr(site, table)[name]
     if before is None:
-        yield f"it has no {table.removesuffix('s')} {name!r}"
+        yield lacking(f"{table}.{name}")
         return
     for key in (field.name for field in fields(now) if field.name != "labels"):
         if (was := getattr(before, key)) != getattr(now, key):
@@ -260,7 +268,7 @@ def _tag_differences(trained: Site, site: Site, name: str) -> Iterator[str]:
         yield f"it was trained with tags.{name}.unit = {before.unit!r}, not {now.unit!r}"
     if before.is_lab != now.is_lab:
         yield f"it was trained {'with' if before.is_lab else 'without'} tags.{name}.lab_delay"
-    if before.formula != now.formula:
+    if (before.formula and parse_formula(before.formula)) != (now.formula and parse_formula(now.formula)):
         yield f"it was trained with tags.{name}.formula = {before.formula!r}, not {now.formula!r}"
     if before.composite != now.composite:
         yield f"it was trained with another tags.{name}.composite"

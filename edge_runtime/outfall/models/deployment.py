@@ -2,6 +2,7 @@
 
 import gc
 import logging
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,17 +11,20 @@ import msgspec
 
 from outfall.encoding import pack, unpack
 from outfall.engine.blocks import Block
+from outfall.engine.model import Model
 from outfall.engine.plant import Plant, Progress
 from outfall.engine.prediction.targets import PairedErrors, PairedErrorsState
 from outfall.errors import OutfallError, describe_failure
 from outfall.files import write_atomically
-from outfall.models.bundle import Bundle
+from outfall.models.bundle import Bundle, lacking
 from outfall.models.crashes import CrashWatch
 from outfall.models.recovery import Recovery
-from outfall.models.roles import ModelStore, Roles
+from outfall.models.roles import Roles
+from outfall.models.settings import Modelled, Settings
 from outfall.models.starting import Start
-from outfall.protocol.messages import Models
+from outfall.protocol.messages import Learning, Models
 from outfall.site import Site
+from outfall.store.columns import Columns, rearrange_grid
 from outfall.store.folder import StateFolder
 from outfall.store.journal import Journal
 from outfall.store.labs import LabStore
@@ -68,12 +72,17 @@ class Shadow:
 
 
 class Deployment:
-    """`plant` stays the same for as long as the service runs; only its model changes."""
+    """`plant` stays the same when its model changes. New settings bring a new one, and `on_switch` is then called."""
 
-    def __init__(self, site: Site, folder: StateFolder, journal: Journal, labs: LabStore, given: Path | None) -> None:
-        self._site, self._folder, self._journal = site, folder, journal
+    def __init__(
+        self, settings: Settings, folder: StateFolder, journal: Journal, labs: LabStore, given: Path | None
+    ) -> None:
+        self.settings, self._folder, self._journal, self._labs = settings, folder, journal, labs
+        self.on_switch: Callable[[], None] = lambda: None
+        self._site = site = settings.to_run()
         self._recovery = recovery = Recovery(folder, site, journal, labs)
-        self.store, self._watch = ModelStore(folder), CrashWatch(folder.path / "in-model")
+        self.store, self._watch = settings.store, CrashWatch(folder.path / "in-model")
+        self._modelled = Modelled(folder.path / "modelled.json", self.store.roles, site)
         self._comeback: Trial | None = None  # of the previous model, after the active one failed
         self._steps_to_watch = _WATCHED_STEPS
         self._has_retired = False  # a model, whose memory is still to be freed
@@ -93,12 +102,28 @@ class Deployment:
 
     @property
     def problem(self) -> str | None:
-        if misfits := self.plant.model.misfits:
+        learning = self.learning()
+        if misfits := [one for one in self.plant.model.misfits if one not in map(lacking, learning)]:
             return f"Only a part of model {self.model_id} runs: {'; '.join(misfits)}. Train it again, and flash it"
-        if self.model_id or not self._site.modelled_tags():
+        if self.model_id or not self.needs_model:
             return None
         mend = "Going back to the previous model" if self._comeback else "There is no model; flash one"
         return f"{self._failure}. {mend}" if self._failure else mend
+
+    @property
+    def needs_model(self) -> bool:
+        """Whether any prediction or detector is past learning."""
+        return len(self.learning()) < len(self._site.predictions) + len(self._site.detectors)
+
+    @property
+    def is_falling_back(self) -> bool:
+        return self._comeback is not None
+
+    def learning(self) -> dict[str, Learning]:
+        """The predictions and detectors that have never had a model here."""
+        if self.store.roles.active and not self.model_id:
+            return {}
+        return {name: one for name, one in self.plant.learning().items() if name not in self._modelled.names}
 
     def models(self) -> Models:
         roles = self.store.roles
@@ -136,21 +161,26 @@ class Deployment:
         except Exception as error:
             self._give_up(error)
 
-    def try_out(self, bundle: bytes, *, in_part: bool = False) -> "Trial":
+    def try_out(self, bundle: bytes, *, in_part: bool = False, site: Site | None = None) -> "Trial":
+        """With `site`, those settings are tried too."""
         from outfall.models.trial import Brief, Trial
 
-        self.flush()
-        return Trial(Brief(self._site, str(self._folder.path), bundle, in_part))
+        self.checkpoint() if site else self.flush()
+        state, running = str(self._folder.path), self.model_id
+        return Trial(Brief(site or self._site, state, bundle, in_part, has_new_settings=bool(site), running=running))
 
     def plant_from(self, trial: "Trial") -> Plant | None:
         """Once the trial is over, a plant with its model that has caught up with the running one."""
         if (checkpoint := trial.result()) is None:
             return None
         self.flush()
+        if trial.site and not trial.bundle:
+            return self._recovery.with_site(trial.site).resumed(Model(), checkpoint)
         bundle = Bundle(trial.bundle)
+        recover = self._recovery.with_site(trial.site).resumed if trial.site else self._recovery.candidate
         try:
             with self._watch.inside(bundle.id):
-                plant = self._recovery.candidate(bundle.model_for(self._site), checkpoint)
+                plant = recover(bundle.model_for(trial.site or self._site), checkpoint)
         except Exception as error:
             raise OutfallError(f"the model fails on the latest steps: {describe_failure(error)}") from None
         self.store.keep(bundle)
@@ -161,6 +191,25 @@ class Deployment:
         self.checkpoint()
         self.store.commit(roles)
         self._swap(candidate)
+
+    def switch(self, candidate: Plant, declared: Site, roles: Roles) -> None:
+        """To other settings, and perhaps another model. One write of `roles` decides both, as in `activate`."""
+        old, site = self.plant, candidate.site
+        candidate.take_over_from(old)
+        candidate.grid.state = rearrange_grid(old.grid.state, Columns.of(old.site).places_in(site), site)
+        self.checkpoint()
+        if candidate.model.id != self.model_id:  # or else a start after a kill would have no sums to go on from
+            self._recovery.save(candidate)
+        self.store.commit(roles)
+        self._cancel_comeback()
+        self.settings.adopt(declared)
+        self._journal.follow(site)
+        self._labs.follow(site)
+        self.plant, self._site, self._recovery, self._shadow = candidate, site, self._recovery.with_site(site), None
+        self._modelled.note(candidate, anew=candidate.model.id != old.model.id)
+        self._steps_to_watch, self._has_retired = _WATCHED_STEPS, True
+        self._settle()
+        self.on_switch()
 
     def promote(self, roles: Roles) -> None:
         assert self._shadow, "the roles name a shadow"
@@ -216,6 +265,7 @@ class Deployment:
 
     def _settle(self) -> None:
         self.checkpoint()
+        self._modelled.note(self.plant)
         self._recovery.prune({self.model_id, *self.store.roles.held})
 
     def _cancel_comeback(self) -> None:

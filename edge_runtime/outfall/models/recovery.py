@@ -38,9 +38,19 @@ class Recovery:
     def __init__(self, folder: StateFolder, site: Site, journal: Journal, labs: LabStore) -> None:
         self._folder, self._site, self._journal, self._labs = folder, site, journal, labs
 
+    def with_site(self, site: Site) -> "Recovery":
+        return Recovery(self._folder, site, self._journal, self._labs)
+
     def plant(self, model: Model) -> Plant:
         """Parts that the checkpoint does not fit, after a change to the site file, are warmed up afresh."""
         return self._recovered(self._site, model, model.id)
+
+    def successor(self, model: Model, running: str | None) -> Plant:
+        """A whole plant, with all that still fits of what was gathered under the `running` model."""
+        return self._recovered(self._site, model, running)
+
+    def resumed(self, model: Model, checkpoint: Checkpoint) -> Plant:
+        return self._resumed(Plant(self._site, model), checkpoint)
 
     def without_model(self, saved_as: str | None) -> Plant:
         """What the sensor checks, lab checks and limits have gathered under a model, without running that model."""
@@ -50,9 +60,7 @@ class Recovery:
         """A plant with no limits, which only keeps a model warm."""
         if checkpoint is None:
             return self._recovered(self._site.as_modelled(), model, model.id)
-        plant = Plant(self._site.as_modelled(), model)
-        plant.restore(checkpoint.snapshot)
-        return self._caught_up(plant, checkpoint.position)
+        return self._resumed(Plant(self._site.as_modelled(), model), checkpoint)
 
     def save(self, plant: Plant) -> None:
         """The plant must have seen every scan of the journal. On a full disk the older checkpoint still serves."""
@@ -72,6 +80,10 @@ class Recovery:
 
     def path_for(self, model_id: str | None) -> Path:
         return self._folder.path / "checkpoints" / (model_id or _NO_MODEL)
+
+    def _resumed(self, plant: Plant, checkpoint: Checkpoint) -> Plant:
+        plant.restore(checkpoint.snapshot)
+        return self._caught_up(plant, checkpoint.position)
 
     def _recovered(self, site: Site, model: Model, saved_as: str | None) -> Plant:
         plant = Plant(site, model)
@@ -99,7 +111,7 @@ class Recovery:
         return self._caught_up(plant, first.position)
 
     def _caught_up(self, plant: Plant, position: int) -> Plant:
-        for block in self._journal.blocks(position):
+        for block in self._journal.blocks(position, self._site):
             plant.advance(block)
         if plant.failure:
             raise plant.failure

@@ -3,14 +3,17 @@
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from outfall.encoding import decode_custom
 from outfall.errors import OutfallError
 from outfall.files import write_atomically
 from outfall.models.bundle import Bundle, bundle_id
+from outfall.site.renames import Lineage
 from outfall.store.folder import StateFolder
 
 _ANY_KEY = "*"
@@ -25,7 +28,21 @@ class Outcome(Struct, frozen=True):
     message: str = ""
 
 
-class Roles(Struct, frozen=True):
+class Pair(Struct, frozen=True):
+    settings: str
+    model: str | None
+
+
+class Flashed(Struct, frozen=True):
+    settings: str
+    over: str  # the site file's settings at the time; once those differ, the file has been edited
+    before: Pair | None  # what a rollback goes to, until a model is flashed alone
+    probation: Literal["could see", "was blind"] | None  # before the flash; None once the settings have passed
+
+
+class Roles(Struct, frozen=True, omit_defaults=True):
+    """Flashed settings are kept here too, so that one write changes them and the model together."""
+
     active: str | None
     previous: str | None
     shadow: str | None
@@ -33,10 +50,17 @@ class Roles(Struct, frozen=True):
     barred: tuple[str, ...]  # models that kept killing the service
     signed_at: dict[str, int]  # by key: the time of its newest order
     outcome: Outcome | None
+    flashed: Flashed | None = None
+    lineage: Lineage = {}
+
+    @property
+    def earlier_pair(self) -> Pair | None:
+        return self.flashed.before if self.flashed else None
 
     @property
     def held(self) -> set[str]:
-        return {model for model in (self.active, self.previous, self.shadow) if model}
+        earlier = self.earlier_pair.model if self.earlier_pair else None
+        return {model for model in (self.active, self.previous, self.shadow, earlier) if model}
 
     def activating(self, model: str, *, keep_previous: bool = True) -> "Roles":
         """The active model becomes the previous one, unless it has failed."""
@@ -44,7 +68,10 @@ class Roles(Struct, frozen=True):
         previous = self.previous if model == self.active else outgoing
         shadow = None if self.shadow == model else self.shadow
         barred = tuple(other for other in self.barred if other != model)
-        return replace(self, active=model, previous=previous, shadow=shadow, barred=barred)
+        flashed = self.flashed
+        if flashed and keep_previous and model != self.active:
+            flashed = replace(flashed, before=None, probation=None)
+        return replace(self, active=model, previous=previous, shadow=shadow, barred=barred, flashed=flashed)
 
     def shadowing(self, model: str | None) -> "Roles":
         return replace(self, shadow=model, barred=tuple(other for other in self.barred if other != model))
@@ -80,9 +107,8 @@ class ModelStore:
         raise OutfallError(f"{path.name} is damaged")
 
     def read_active(self) -> bytes:
-        if self.roles.active is None:
-            raise OutfallError("there is no model; make one with `outfall pull` and `outfall train`")
-        return self.read(self.roles.active)
+        """Empty if there is none."""
+        return self.read(self.roles.active) if self.roles.active else b""
 
     def keep(self, bundle: Bundle) -> None:
         """It is written with the next change of roles, unless a whole copy is there."""
@@ -135,7 +161,7 @@ class ModelStore:
 
     def _read_roles(self, path: Path) -> Roles | None:
         try:
-            return msgspec.json.decode(path.read_bytes(), type=Roles)
+            return msgspec.json.decode(path.read_bytes(), type=Roles, dec_hook=decode_custom)
         except (FileNotFoundError, NotADirectoryError):
             return None
         except (OSError, ValueError, msgspec.DecodeError) as error:

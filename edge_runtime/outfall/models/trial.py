@@ -1,4 +1,4 @@
-"""Trying a model, and warming it up, in a process of its own. Whatever it does there, the service goes on."""
+"""Trying a model or settings in a process of its own, and warming them up. Whatever they do, the service goes on."""
 
 import faulthandler
 import os
@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from outfall.encoding import pack, unpack
 from outfall.engine.blocks import Block, step_of
+from outfall.engine.model import Model
 from outfall.engine.plant import Plant
 from outfall.errors import OutfallError, describe_failure
 from outfall.models.bundle import Bundle, bundle_id
@@ -34,6 +35,8 @@ class Brief(Struct):
     bundle: bytes
     in_part: bool = False
     seconds: float = TRIAL_S
+    has_new_settings: bool = False  # the whole plant is then warmed up, and the bundle may be empty
+    running: str | None = None  # the model whose checkpoint that starts from
 
 
 class Trial:
@@ -41,6 +44,7 @@ class Trial:
 
     def __init__(self, brief: Brief) -> None:
         self.bundle, self.model_id = brief.bundle, bundle_id(brief.bundle)
+        self.site = brief.site if brief.has_new_settings else None
         command = [sys.executable, "-P", "-X", "utf8", "-m", "outfall.models.trial"]
         self._seconds = brief.seconds
         self._output = self._complaint = b""
@@ -74,14 +78,17 @@ class Trial:
 
 def _try_model(brief: Brief) -> Checkpoint:
     """In the trial's process, which changes no file."""
-    model = Bundle(brief.bundle, "the bundle").verified_model(brief.site, in_part=brief.in_part)
+    model = Model()
+    if brief.bundle or not brief.has_new_settings:
+        model = Bundle(brief.bundle, "the bundle").verified_model(brief.site, in_part=brief.in_part)
     folder = FolderView(Path(brief.state))
     journal = Journal(folder, brief.site)
     # The service goes on writing. Inside one transaction the journal stands still, and `position` is its end.
     journal.database.scalar("BEGIN")
     journal.position = journal.database.scalar("SELECT max(position) FROM blocks") or 0
+    recovery = Recovery(folder, brief.site, journal, LabStore(folder, brief.site))
     try:
-        plant = Recovery(folder, brief.site, journal, LabStore(folder, brief.site)).candidate(model)
+        plant = recovery.successor(model, brief.running) if brief.has_new_settings else recovery.candidate(model)
     except Exception as error:
         raise OutfallError(f"the model fails on the device's own record: {describe_failure(error)}") from None
     if plant.no_output_reason:

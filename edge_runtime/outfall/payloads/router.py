@@ -2,6 +2,7 @@
 
 import math
 import time
+from copy import deepcopy
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
@@ -46,7 +47,8 @@ class Router:
             from outfall.payloads import siemens
 
             self._siemens = siemens.DataPointNames()
-        if metrics := [tag.field or "" for tag in site.tags.values() if tag.is_sparkplug]:
+        self._metrics = metrics = {tag.field or "" for tag in site.tags.values() if tag.is_sparkplug}
+        if metrics:
             from outfall.payloads.sparkplug import nodes
 
             # Any folder of a metric's name may be a template that holds it.
@@ -82,6 +84,15 @@ class Router:
     def outgoing(self) -> list[tuple[str, bytes]]:
         """Sparkplug rebirth requests to publish now, at QoS 0 and not retained."""
         return self._rebirths.due() if self._rebirths else []
+
+    def take_aliases(self, other: "Router") -> None:
+        """From the router of the earlier settings, as a source tells its aliases only once."""
+        if self._siemens and other._siemens:
+            self._siemens = deepcopy(other._siemens)
+        if self._nodes and other._nodes:
+            self._nodes.known = deepcopy(other._nodes.known)
+            for node in self._nodes.known.values() if self._metrics - other._metrics else ():
+                node.needs_birth = True
 
     def reset(self) -> None:
         """The link was lost. A birth may pass unheard and change what each alias means, so they are forgotten."""

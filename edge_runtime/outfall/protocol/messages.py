@@ -126,6 +126,17 @@ class Models(Struct):
     rmse: dict[str, dict[str, float]] = {}  # by prediction: the active and the shadow model on the same results
 
 
+class Learning(Struct):
+    """What a prediction or a detector with no model has to learn from, and the least that a first model needs."""
+
+    has: int
+    needs: int
+    of: str
+
+    def __str__(self) -> str:
+        return f"it has {self.has:,} {self.of}, and needs {self.needs:,}"
+
+
 class Status(Message):
     """The heartbeat, on `status`. In the last will, only `state` is current."""
 
@@ -142,6 +153,9 @@ class Status(Message):
     rejections: dict[str, Rejections] = {}  # by topic
     outbox: int = 0  # alerts that the broker has not accepted yet
     models: Models | None = None
+    learning: dict[str, Learning] = {}  # by `predictions.NAME` and `detectors.NAME`
+    settings: str | None = None  # a digest of those that run
+    on_probation: bool = False  # they were flashed, and are undone if the device cannot see with them
     version: str | None = None
     permits: list[PermitFigure] = []
     alarms: list[Alert] | None = None  # all that are not `normal`, by priority and without evidence; null if unknown

@@ -15,19 +15,23 @@ from outfall.site import Site
 from outfall.times import DAY, format_time, roughly
 
 ORDER_BYTES = 4096
+SETTINGS_BYTES = 2**20
 ORDER_AHEAD = DAY  # one dated further ahead would lock out every order until then
 
 Action = Literal["activate", "shadow", "promote", "rollback", "discard"]
 _PURPOSE = b"outfall order 1\n"  # nothing else that a key has signed can pass for an order
 
 
-class Order(Struct, frozen=True, forbid_unknown_fields=True):
+class Order(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A release that does not know one of its fields refuses the whole order."""
+
     action: Action
     site: str
     rehearsal: bool
     time: int  # the signer's
-    size: int = 0  # of the bundle, if it brings one
+    size: int = 0  # of what it brings: settings, a bundle, or the one after the other
     sha256: str = ""
+    settings: int = 0  # how many of those bytes are settings
 
     @property
     def brings_bundle(self) -> bool:

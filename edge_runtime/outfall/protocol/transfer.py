@@ -6,13 +6,14 @@ from msgspec import Meta, Struct
 
 from outfall.errors import OutfallError
 from outfall.protocol.requests import Request, Text
+from outfall.site.renames import Lineage
 
 PIECE_BYTES = 45_000  # in base64 and with its topic, this fits a packet of 64 kB
 PAGE_BYTES = 64 * 2**20  # of one page of the record, unpacked
 PATIENCE_S = 120  # for a link or a device that drops out in the middle
 
 Count = Annotated[int, Meta(ge=0, lt=2**62)]
-Part = Literal["steps", "results", "model"]
+Part = Literal["steps", "results", "model", "settings"]
 
 
 class Offer(Request):
@@ -56,6 +57,13 @@ class Slice(Struct):
     data: bytes
     total: Count
     checksum: int  # of the whole page, which may have grown since the last slice
+
+
+class SettingsPage(Struct, frozen=True):
+    """The page `settings`."""
+
+    settings: str
+    lineage: Lineage
 
 
 class Assembly:

@@ -52,7 +52,10 @@ class Handlers:
         self._receiver: Receiver | None = None
         self.queries: Queries | None = None
 
-    def register(self, dispatcher: Dispatcher, intake: Intake, now: Callable[[], int]) -> None:
+    def register(
+        self, dispatcher: Dispatcher, intake: Intake, now: Callable[[], int], can_see: Callable[[], bool]
+    ) -> None:
+        self._can_see = can_see
         plant, store = self._deployment.plant, self._store
         dispatcher.serve(Acknowledge, lambda request: operators.acknowledge(store, request, now()))
         dispatcher.serve(AcknowledgeSeveral, lambda request: operators.acknowledge_several(store, request, now()))
@@ -69,6 +72,14 @@ class Handlers:
         if self._receiver:
             self._receiver.tend()
 
+    def audit_site_file(self, now: int) -> None:
+        """At the start, if it has replaced flashed settings."""
+        for message in self._deployment.settings.notices:
+            self._store.record(Offer(b"", id=f"file-{now}", by="the site file"), Reply("", True, message), now)
+
+    def undo_settings(self, reason: str) -> None:
+        self._receiving().undo_settings(reason)
+
     def close(self) -> None:
         if self._receiver:
             self._receiver.close()
@@ -84,15 +95,14 @@ class Handlers:
         if self._receiver is None:
             from outfall.models.receiver import Receiver
 
-            deployment = self._deployment
-            self._receiver = Receiver(deployment.plant.site, deployment, self._clock, self._audit, self._rehearsal)
+            self._receiver = Receiver(self._deployment, self._clock, self._audit, self._can_see, self._rehearsal)
         return self._receiver
 
     @cached_property
     def _record(self) -> "RecordPages":
         from outfall.store.record import RecordPages
 
-        return RecordPages(self._journal, self._labs, self._store, self._deployment.store.read_active)
+        return RecordPages(self._journal, self._labs, self._store, self._deployment.settings.page)
 
     def _piece(self, request: Piece) -> Answer:
         message, progress = self._receiving().piece(request)

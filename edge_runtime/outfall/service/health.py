@@ -70,6 +70,8 @@ class SelfCheck:
             self._outbox.was_outdated = False
         while fallbacks := self._deployment.notices:
             self.notice("fallback", fallbacks.pop(0), now)
+        while undone := self._deployment.settings.notices:
+            self.notice("settings", undone.pop(0), now)
         if self._store.overflowed:
             self.notice("outbox", f"Over {MOST_WAITING:,} alerts were waiting, and the oldest were dropped", now)
             self._store.overflowed = False

@@ -13,6 +13,9 @@ from outfall.errors import OutfallError, suggest
 from outfall.payloads import Router
 from outfall.protocol.requests import EnteredResult, EnterResults, ReplaySteps, WithdrawResult
 from outfall.readings import LabResult, Reading
+from outfall.site import Site
+from outfall.site.renames import name_now
+from outfall.store.columns import result_now
 from outfall.store.labs import LabStore, Origin, Sample
 from outfall.times import HOUR, parse_time
 
@@ -43,6 +46,22 @@ class Intake:
             self._receive_results([one for one in results if isfinite(one.value)], now)
             readings = [reading for reading in readings if reading.tag not in self._lab_delays]
         self._plant.add(self._well_dated(readings, now) if queued else readings, now)
+
+    def take_over_from(self, earlier: "Intake") -> None:
+        """From that of the earlier settings."""
+        site, before = self._site, earlier._site.tags
+        self.received = earlier.received
+        self.router.take_aliases(earlier.router)
+        self.stored = [one for old in earlier.stored if (one := result_now(site, old, before[old.tag].unit))]
+
+    def expect_new_sources(self, earlier: Site, now: int) -> None:
+        """They get time to be heard. A value that holds until it changes does not outlive its source."""
+        site = self._site
+        sources = {name_now(site.tags, name): (old.topic, old.field) for name, old in earlier.tags.items()}
+        for name, tag in site.tags.items():
+            if tag.topic and not tag.is_lab and (tag.topic, tag.field) != sources.get(name):
+                self._plant.grid.note_break(now)
+                self._plant.add([Reading(name, nan)] if tag.on_change and name in sources else [], now)
 
     def lose_link(self, now: int) -> None:
         self.router.reset()

@@ -100,12 +100,11 @@ class Link:
     def __init__(self, site: Site, topics: Topics, client_id: str, listener: Listener) -> None:
         new_client(site.broker)  # a fault in the settings stops the start; later ones are retried
         self._broker, self._topics, self._client_id, self._listener = site.broker, topics, client_id, listener
-        self._tag_topics = [
-            sparkplug_source(tag.topic)[0] if tag.is_sparkplug else tag.topic for tag in site.tags.values() if tag.topic
-        ]
+        self._tag_topics = _tag_topics(site)
         self.ready = False  # connected and subscribed
         self.problem: str | None = None
         self.last_drop = ""  # why a link that was ready last ended
+        self.closed_on_subscribing = 0  # times in a row
         self.lost_session = False  # the broker kept nothing for us from before this connection
         self.capabilities = self._will = Capabilities()
         self._client: Client | None = None
@@ -122,6 +121,11 @@ class Link:
     @property
     def keeps_dropping(self) -> bool:
         return len(self._drops) == _DROPS and time.monotonic() - self._drops[0] < _DROPS_S
+
+    @property
+    def is_subscribed(self) -> bool:
+        """Ready, and the broker has answered any later change of filters too."""
+        return self.ready and not self._subscribing
 
     @property
     def reports_denials(self) -> bool:
@@ -164,6 +168,15 @@ class Link:
         if qos:
             self._in_flight.add(packet)
         return packet
+
+    def resubscribe(self, site: Site) -> None:
+        """The listener wants other filters. The link stays up, so nothing that both cover is missed."""
+        self._tag_topics = _tag_topics(site)
+        if self._client and (self.ready or self._subscribing):
+            wanted, unwanted = self._listener.subscriptions()
+            # Our own stay as they are, or the broker would send its retained alerts as if we had been away.
+            plant = [one for one in wanted if not one.startswith(self._topics.root + "/")]
+            self._guarded(self._subscribe, self._client, wanted, plant, unwanted)
 
     def acknowledge(self) -> None:
         """Tells the broker that all it has delivered is safe with us."""
@@ -239,6 +252,7 @@ class Link:
         if problem != self.problem:
             log.warning(problem)
         self.problem = problem
+        self.closed_on_subscribing += bool(self._subscribing)
         self.close()
         self._retry_s = min(max(2 * self._retry_s, _RETRY_S[0]), _RETRY_S[1])
         self._deadline = time.monotonic() + self._retry_s
@@ -268,10 +282,13 @@ class Link:
         self.lost_session = not flags.session_present and away_s > _BRIEF_S
         self._backlog = Backlog(self._topics) if flags.session_present else None
         wanted, unwanted = self._listener.subscriptions()
-        self._restore = topic_restorer(list(wanted), self._tag_topics)
+        self._subscribe(client, wanted, list(wanted), unwanted)
+
+    def _subscribe(self, client: Client, wanted: dict[str, int], to_send: list[str], unwanted: list[str]) -> None:
+        self._restore, self._refused = topic_restorer(list(wanted), self._tag_topics), []
         for filters in _batches(unwanted):
             client.unsubscribe(filters)
-        for filters in _batches(list(wanted)):
+        for filters in _batches(to_send):
             options: list[Any] = [(one, wanted[one]) for one in filters]
             if self._broker.protocol == "5":  # a retained command is only known by its flag as it was published
                 commands = self._topics.under("commands")
@@ -288,12 +305,14 @@ class Link:
         self._refused += [f"{one} ({code})" for one, code in answers if code.is_failure]
         if self._subscribing:
             return
-        self.problem = None
+        self.problem, self.closed_on_subscribing = None, 0
         if self._refused:
             self.problem = (
                 f"The broker refused {len(self._refused)} of our subscriptions, such as {self._refused[0]}; "
                 "check its access list, and its limit on subscriptions"
             )
+        if self.ready:  # it has subscribed again
+            return
         self.ready, self._retry_s = True, 0.0
         log.info("; ".join([f"Connected to {self._broker.url}", *self.capabilities.shortfalls()]))
         self._send_markers()
@@ -315,6 +334,12 @@ class Link:
         if packet in self._in_flight:
             self._in_flight.remove(packet)
             self._listener.on_answer(packet, str(code) if code.is_failure else None)
+
+
+def _tag_topics(site: Site) -> list[str]:
+    return [
+        sparkplug_source(tag.topic)[0] if tag.is_sparkplug else tag.topic for tag in site.tags.values() if tag.topic
+    ]
 
 
 def _batches(filters: list[str]) -> list[list[str]]:

@@ -12,6 +12,8 @@ import msgspec
 from outfall.engine.blocks import Block
 from outfall.engine.commands import shift_deadlines
 from outfall.models.deployment import Deployment
+from outfall.models.roles import ModelStore
+from outfall.models.settings import Settings
 from outfall.protocol.messages import Status
 from outfall.protocol.requests import QUERIES, ReplaySteps, Reply
 from outfall.protocol.topics import Topics
@@ -21,6 +23,7 @@ from outfall.service.health import SelfCheck
 from outfall.service.intake import Intake
 from outfall.service.link import Link, service_subscriptions
 from outfall.service.outbox import Outbox
+from outfall.service.probation import Probation
 from outfall.service.publisher import Publisher
 from outfall.service.status import Heartbeat
 from outfall.site import Site
@@ -45,12 +48,16 @@ class Service:
         self._topics = topics = Topics(site.name, replay)
         self._own = topics.root + "/"
         self._folder = folder = StateFolder(state, replay=replay)
+        settings = Settings(site, ModelStore(folder))
+        site = settings.to_run()
         # Starting from the time keeps the sequence rising even if the store is lost, or restored from a backup.
         self.store = store = AlertStore(folder, site, 0 if replay else clock.now())
         self.journal = journal = Journal(folder, site)
         self._labs = labs = LabStore(folder, site, journal.labs_seen)
         self._databases = store.database, labs.database, journal.database
-        self.deployment = deployment = Deployment(site, folder, journal, labs, model)
+        self.deployment = deployment = Deployment(settings, folder, journal, labs, model)
+        deployment.on_switch = self._switch
+        settings.save()
         self._link = link = Link(site, topics, topics.client_id, self)
         self._outbox = Outbox(store, link, topics)
         self._dispatcher = Dispatcher(store)
@@ -73,19 +80,65 @@ class Service:
         plant.maintenance = {tag: until for tag, until in paused if tag}
         self._publisher = Publisher(site, self._topics, self._link)
         self._intake = intake = Intake(plant, labs)
-        self._filters = service_subscriptions(site, self._topics, intake.router.filters)
-        self._handlers.register(self._dispatcher, intake, self.now)
+        self._probation = None if self._replay else Probation.of(deployment, self._clock.elapsed())
+        self._choose_filters()
+        self._handlers.register(self._dispatcher, intake, self.now, lambda: self.heartbeat.health != "blind")
         self.heartbeat = Heartbeat(
             deployment, store, labs, intake, self._publisher, self._clock, rehearsal=self._replay
         )
         self._flush_every = max(site.scan // 3, SECOND)
 
+    def _choose_filters(self) -> None:
+        earlier = self._probation.router.filters if self._probation else []
+        self._filters = service_subscriptions(self._site, self._topics, [*self._intake.router.filters, *earlier])
+
+    def _resubscribe(self) -> None:
+        self._link.resubscribe(self._site)
+        self.store.notes.filters = list(dict.fromkeys([*self.store.notes.filters, *self._filters]))
+        self.store.save_notes()
+
+    def _switch(self) -> None:
+        """The deployment has gone over to other settings, between two scans."""
+        now, earlier, intake, steps = self.now(), self._site, self._intake, self.heartbeat.steps
+        self._commit_alerts()
+        self._labs.commit()
+        self._wire()
+        self.heartbeat.steps = steps
+        self._intake.take_over_from(intake)
+        if self._probation:
+            self._probation.router.take_aliases(intake.router)
+        self._resubscribe()
+        if self._link.ready:
+            self._publisher.connected()
+        self.plant.end_removed_alarms(now)
+        self.plant.enter(self._labs.results(after=self.journal.labs_seen))
+        if not self._replay:
+            self._advance(self.plant.skip_to(now) if earlier.scan != self._site.scan else [])
+            self._intake.expect_new_sources(earlier, now)
+
+    def _review_probation(self, probation: Probation) -> None:
+        heartbeat = self.heartbeat
+        probation.review(self._kept_house, is_blind=heartbeat.health == "blind", values=heartbeat.values(self.now()))
+        if failure := probation.failure(self._link.closed_on_subscribing):
+            self._handlers.undo_settings(failure)
+        elif probation.has_passed and self._link.is_subscribed:
+            self.deployment.settings.end_probation()
+        if self._probation and not self.deployment.settings.is_on_probation:
+            self._probation = None
+            self._choose_filters()
+            self._resubscribe()
+
     def now(self) -> int:
         """In a rehearsal, the time comes from the readings."""
-        return self.plant.end or 0 if self._replay and self.heartbeat.scans else self._clock.now()
+        return (
+            self.plant.end or 0
+            if self._replay and (self.heartbeat.scans or self.heartbeat.steps)
+            else self._clock.now()
+        )
 
     def start(self) -> None:
         now, grid = self.now(), self.plant.grid.state
+        self._handlers.audit_site_file(now)
         self.plant.end_removed_alarms(now)
         self.plant.enter(self._labs.results(after=self.journal.labs_seen))
         if not self._replay:
@@ -150,6 +203,8 @@ class Service:
         if not topic.startswith(self._own):
             if not self._replay:
                 self._intake.receive(topic, payload, self._clock.now(), retained=retained, queued=queued)
+            if self._probation:
+                self._probation.hear(topic, payload, retained or queued, self._clock.elapsed())
             return
         group, _, action = topic.removeprefix(self._own).partition("/")
         if group == "alerts":
@@ -182,7 +237,7 @@ class Service:
                 if not done.is_missed:
                     self.heartbeat.note(done)
                     for outputs in done.steps:
-                        self._publisher.steps(outputs, self.plant.model)
+                        self._publisher.steps(outputs, self.plant.model, self.deployment.learning())
             self.journal.append(block, self._labs.last, Published.of(self.plant, progress))
         if any(block.scan >= SECOND or block.labs or self._replay for block in blocks):
             self._flush()
@@ -237,6 +292,8 @@ class Service:
         self.store.alarms.expire_shelves(now)
         self._self_check.review(now, self.heartbeat.scans)
         self.heartbeat.tend(now)
+        if self._probation:
+            self._review_probation(self._probation)
         if self._replay or now < self.plant.due + 2 * _HOUSEKEEPING:  # scans are really being closed
             _notify_systemd("WATCHDOG=1")
 

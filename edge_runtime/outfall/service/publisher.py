@@ -1,6 +1,6 @@
 """Publishing all that is only of use while it is fresh. Alerts go through the outbox."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from math import isfinite, nan
 from typing import TYPE_CHECKING
 
@@ -9,7 +9,7 @@ import msgspec
 from outfall.engine.blocks import Estimates
 from outfall.engine.model import Model
 from outfall.engine.stage import Outputs
-from outfall.protocol.messages import Alert, Estimate, LabEntry, PermitFigure, Score, Status
+from outfall.protocol.messages import Alert, Estimate, LabEntry, Learning, PermitFigure, Score, Status
 from outfall.protocol.requests import Reply
 from outfall.protocol.topics import Topics
 from outfall.readings import LabResult
@@ -38,11 +38,13 @@ class Publisher:
         for screen in self._screens:
             screen.connected()
 
-    def steps(self, outputs: Outputs, model: Model) -> None:
+    def steps(self, outputs: Outputs, model: Model, learning: Mapping[str, Learning]) -> None:
         for row, time in enumerate(outputs.signals.times.tolist()):
             stamp = format_time(time)
             for name in self._site.predictions:
                 estimate = self._estimate(name, outputs, row, time, stamp, model)
+                if learning and (progress := learning.get(f"predictions.{name}")):
+                    estimate.reason = f"there is no model yet, so it is learning: {progress}"
                 self._link.publish(self._prediction_topics[name], _encode(estimate))
                 for screen in self._screens:
                     screen.estimate(name, estimate)

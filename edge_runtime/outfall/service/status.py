@@ -39,7 +39,7 @@ class Heartbeat:
         self._sensors = self._site.columns(
             [name for name in sensors if name not in self._site.trigger_tags()] or sensors
         )
-        self._needs_model = bool(self._site.modelled_tags())
+        self.health: Health = "degraded"  # as last judged
         self.scans: Scans | None = None  # the latest
         self.steps: Outputs | None = None
         self._permits: list[PermitFigure] = []
@@ -54,9 +54,11 @@ class Heartbeat:
         """Call about once a second. A change of health, an alarm or a model does not wait for the next beat."""
         models, elapsed = self._deployment.models(), self._clock.elapsed()
         health, problems = self._verdict(now)
+        self.health = health
         alerts = self._store.latest.values()
         sequence = max((alert.sequence for alert in alerts), default=0)
-        essence = health, sequence, models.active, models.previous, models.shadow, self._labs.last
+        settings = self._deployment.settings.id, self._deployment.settings.is_on_probation
+        essence = health, sequence, models.active, models.previous, models.shadow, self._labs.last, settings
         if not at_once and essence == self._announced and elapsed - self._beaten < _HEARTBEAT - SECOND:
             return
         self._announced, self._beaten = essence, elapsed
@@ -79,6 +81,9 @@ class Heartbeat:
             rejections=router.problems(),
             outbox=len(self._store.waiting),
             models=models,
+            learning=self._deployment.learning(),
+            settings=settings[0],
+            on_probation=settings[1],
             version=__version__,
             permits=self._permits,
             alarms=[replace(alert, evidence={}) for alert in standing[:_MOST_ALARMS]],
@@ -89,23 +94,28 @@ class Heartbeat:
 
     def _verdict(self, now: int) -> tuple[Health, list[str]]:
         problems = [one.message for one in self._store.alarms.by_key.values() if one.level and one.kind == "system"]
-        values, _ = self._readings(now)
+        values, needs_model = self.values(now), self._deployment.needs_model
         unusable = sum(not isfinite(values[column]) for column in self._sensors)
-        is_blind = 0 < len(self._sensors) == unusable or (self._needs_model and not self._deployment.model_id)
+        is_blind = 0 < len(self._sensors) == unusable or (needs_model and not self._deployment.model_id)
         if self.scans and (faults := sum(map(bool, self.scans.faults[-1].tolist()))):
             problems.append(f"{faults} of {len(values)} tags have no usable value")
         if self.steps:
             answers = {f"The prediction {name}": found.value[-1] for name, found in self.steps.estimates.items()}
             answers |= {f"The detector {name}": scores[-1] for name, scores in self.steps.scores.items()}
             silent = [f"{what} has no answer" for what, answer in answers.items() if not isfinite(answer)]
-            is_blind |= self._needs_model and len(silent) == len(answers)
+            is_blind |= needs_model and 0 < len(silent) == len(answers)
             problems += silent
-        elif self._needs_model or not self.scans:
-            what, length = ("step", self._site.step) if self._needs_model else ("scan", self._site.scan)
+        awaits_step = needs_model and not (self.steps and (answers or not self._deployment.model_id))
+        if awaits_step or not self.scans:
+            what, length = ("step", self._site.step) if awaits_step else ("scan", self._site.scan)
             due = format_time((now // length + 1) * length + self._site.lateness)
             when = "with `outfall replay`" if self._rehearsal else f"at {due}"
             problems.append(f"No {what} has closed yet; the first does {when}")
         return "blind" if is_blind else "degraded" if problems else "ok", problems
+
+    def values(self, now: int) -> list[float]:
+        """NaN for a tag with no usable one."""
+        return self._readings(now)[0]
 
     def _readings(self, now: int) -> tuple[list[float], list[int]]:
         """Each tag's value and fault. Before a scan has closed, there is only its newest reading to show."""

@@ -2,7 +2,7 @@
 
 import ast
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 
 from msgspec import Struct
@@ -44,6 +44,14 @@ def tags_in(expression: Expression) -> Iterator[str]:
     elif isinstance(expression, Operation):
         for operand in expression.operands:
             yield from tags_in(operand)
+
+
+def written(expression: Expression, names: Mapping[str, str]) -> str:
+    """As a formula again, with other names for some of its tags."""
+    if not isinstance(expression, Operation):
+        return repr(names.get(expression, expression) if isinstance(expression, str) else expression)
+    name, operands = expression.name, [written(operand, names) for operand in expression.operands]
+    return f"({f' {name} '.join(operands)})" if name in _OPERATORS.values() else f"{name}({', '.join(operands)})"
 
 
 def _expression(node: ast.expr, source: str, depth: int) -> Expression:

@@ -20,11 +20,16 @@ def load_site(path: Path) -> Site:
     if path.stat().st_size > _LARGEST_FILE:
         raise OutfallError(f"{path} is over 10 MB, so it is no site file; check the order of the arguments")
     try:
-        site: Site = _convert(tomllib.loads(path.read_text("utf-8-sig")), Site, "", path.parent)
+        return site_from_tables(tomllib.loads(path.read_text("utf-8-sig")), path.parent)
     except (UnicodeDecodeError, tomllib.TOMLDecodeError, RecursionError) as error:
         raise OutfallError(f"{path} {_unreadable(path, error)}") from None
     except ValueError as error:
         raise OutfallError(f"{path}: {error}") from None
+
+
+def site_from_tables(tables: dict[str, Any], folder: Path) -> Site:
+    """Raises ValueError."""
+    site: Site = _convert(tables, Site, "", folder)
     return site
 
 

@@ -43,14 +43,16 @@ class ResultsPage(Struct):
 
 
 class RecordPages:
-    def __init__(self, journal: Journal, labs: LabStore, alerts: AlertStore, model: Callable[[], bytes]) -> None:
-        self._journal, self._labs, self._alerts, self._model = journal, labs, alerts, model
+    def __init__(
+        self, journal: Journal, labs: LabStore, alerts: AlertStore, installed: Callable[[Part], bytes]
+    ) -> None:
+        self._journal, self._labs, self._alerts, self._installed = journal, labs, alerts, installed
         self._sending: tuple[tuple[Part, int], bytes, int] | None = None
 
     def page(self, part: Part, after: int = 0) -> bytes:
-        """The active bundle as it is; the others as compressed MessagePack."""
-        if part == "model":
-            return self._model()
+        """The active bundle and the settings as they are; the others as compressed MessagePack."""
+        if part in ("model", "settings"):
+            return self._installed(part)
         page = self._scans(after) if part == "steps" else self._results()
         return zlib.compress(pack(page), 1)
 

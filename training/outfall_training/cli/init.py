@@ -1,4 +1,4 @@
-"""`outfall init`: a commented site file, drafted from a plant's exports."""
+"""`outfall init`: a commented site file, drafted from a plant's exports, its broker, or both."""
 
 from argparse import ArgumentParser, Namespace
 from collections import defaultdict
@@ -6,23 +6,24 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from outfall.cli.arguments import add_history, add_output, duration
+from outfall.cli.arguments import Files, add_output, duration
 from outfall.client.session import Session, find_protocol
 from outfall.errors import OutfallError
 from outfall.files import write_atomically
-from outfall.payloads.discovery import Survey, match_columns
+from outfall.payloads.discovery import Field, Survey, match_columns
 from outfall.protocol.topics import topic_restorer
 from outfall.site import SPARKPLUG, Broker, Site, Tag
 from outfall.times import DAY, SECOND, Duration, to_datetime
 from outfall_training.drafting.columns import slug
 from outfall_training.drafting.draft import Draft, draft_site
+from outfall_training.drafting.listening import MOST_TAGS, choose_step, draft_text, name_tags
 from outfall_training.outputs import check_file
 from outfall_training.tables import counted, listed
 from outfall_training.terminal import console
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_history(parser)
+    parser.add_argument("history", action=Files, nargs="*", metavar="HISTORY", help="CSV or XLSX files")
     add_output(parser, "SITE")
     parser.add_argument("--name", help="the site's name; default: the site file's")
     parser.add_argument("--timezone", help="of times that carry no zone, such as Europe/Berlin; default: UTC")
@@ -30,7 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--date-order", choices=["dmy", "mdy", "ymd"], help="for dates that read both ways")
     parser.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="for numbers that read both ways")
     parser.add_argument("--good-quality", action="append", default=[], metavar="CODE", help="a code that means good")
-    parser.add_argument("--listen", metavar="URL", help="propose topics from what this broker carries")
+    parser.add_argument("--listen", metavar="URL", help="take topics, or with no HISTORY the tags, from this broker")
     parser.add_argument("--topic", action="append", metavar="FILTER", help="what to listen to; default: #")
     parser.add_argument("--for", dest="duration", type=duration, default="30s", help="how long to listen; default: 30s")
     parser.add_argument("--force", action="store_true", help="replace an existing site file")
@@ -38,6 +39,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     output: Path = arguments.output
+    if not (arguments.history or arguments.listen):
+        raise OutfallError("there is nothing to draft from; give the plant's exports, or its broker with --listen URL")
     check_file(output, *arguments.history)
     if output.exists() and not arguments.force:
         raise OutfallError(f"{output} exists; choose another name, or give --force to replace a site file")
@@ -49,6 +52,9 @@ def run(arguments: Namespace) -> None:
         site = Site(name, step, {"tag": Tag()}, *conventions, broker=broker)
     except ValueError as error:
         raise OutfallError(str(error)) from None
+    if not arguments.history:
+        _draft_from_broker(site, arguments)
+        return
     draft = draft_site(site, arguments.history, keep_step=arguments.step is not None)
     for note in draft.notes:
         console.print(note)
@@ -60,8 +66,23 @@ def run(arguments: Namespace) -> None:
         console.print("Times that carry no zone are taken as UTC. If they are local, set timezone in the site file.")
 
 
-def _with_topics(draft: Draft, topic_filters: list[str], duration: Duration) -> Draft:
-    site = replace(draft.site, broker=replace(draft.site.broker, protocol=find_protocol(draft.site)))
+def _draft_from_broker(site: Site, arguments: Namespace) -> None:
+    site, heard = _listen(site, arguments.topic or ["#"], arguments.duration)
+    tags = name_tags(heard[:MOST_TAGS])
+    if arguments.step is None:
+        site = replace(site, step=choose_step(heard, arguments.duration))
+    write_atomically(arguments.output, draft_text(site, tags).encode())
+    if heard[MOST_TAGS:]:
+        console.print(f"Left out {counted(len(heard) - MOST_TAGS, 'value')}; name the plant's topics with --topic")
+    console.print(f"Wrote {arguments.output} with {counted(len(tags), 'tag')}, at a step of {site.step}")
+    console.print(
+        "Start `outfall run` with it. Once `outfall status` shows enough data, `outfall retrain` makes a model."
+    )
+
+
+def _listen(site: Site, topic_filters: list[str], duration: Duration) -> tuple[Site, list[Field]]:
+    """The site with the version of MQTT that its broker speaks, and what was heard there."""
+    site = replace(site, broker=replace(site.broker, protocol=find_protocol(site)))
     survey, restore_sparkplug = Survey(site.zone), topic_restorer([f"{SPARKPLUG}#"])
     with Session(site) as session:
         console.print(f"Listening to {site.broker.url} for {duration}")
@@ -72,7 +93,12 @@ def _with_topics(draft: Draft, topic_filters: list[str], duration: Duration) -> 
             raise OutfallError(f"{error}; name the plant's topics, like --topic 'plant/#'") from None
         for message in session.listen(duration / SECOND):
             survey.hear(restore_sparkplug(message.topic), message.payload)
-    if not (heard := survey.fields()):
+    return site, survey.fields()
+
+
+def _with_topics(draft: Draft, topic_filters: list[str], duration: Duration) -> Draft:
+    site, heard = _listen(draft.site, topic_filters, duration)
+    if not heard:
         console.print("No value came. If the broker's access list is the cause, name the plant's topics with --topic.")
     names = {f"{c.sheet or ''} {c.point or ''} {c.channel.name}".strip(): c.tag for c in draft.tags}
     topics = {names[name]: field for name, field in match_columns(names, heard).items()}

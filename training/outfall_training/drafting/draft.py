@@ -23,7 +23,7 @@ _MOST_PREDICTIONS, _MOST_INPUTS, _MOST_DETECTOR_INPUTS = 4, 24, 6  # a draft tha
 _FEWEST_RESULTS, _FEWEST_STEPS = 30, 500  # with fewer, a prediction or a detector is drafted as a comment
 _USUAL_SILENCES = 3.5  # the device waits so many of a tag's usual intervals by itself
 _OUTLET = re.compile(r"eff|(?<![a-z])(out|final|ablauf|sortie|salida)|_s$")
-_WATER_QUALITY = re.compile(
+WATER_QUALITY = re.compile(
     r"(?<![a-z])((ph|cl|do|ec|orp|toc|tss|nh|no|po|uv)(?![a-z])|turb|tr(ue|u)b|cond|leit|chlor|redox|ammon|nitr|cod|oxy)"
 )
 
@@ -53,47 +53,47 @@ class Draft(Struct, frozen=True):
 
     def _top(self) -> Iterator[str]:
         yield "# Drafted by `outfall init`. Check the time zone, the units and the lab delays, then run `outfall tidy`."
-        yield _entry("name", self.site.name)
-        yield _entry("timezone", self.site.timezone, 'for times that carry no zone, such as "Europe/Berlin"')
-        yield _entry("step", str(self.site.step), "readings are averaged, and models run, once a step")
+        yield entry("name", self.site.name)
+        yield entry("timezone", self.site.timezone, 'for times that carry no zone, such as "Europe/Berlin"')
+        yield entry("step", str(self.site.step), "readings are averaged, and models run, once a step")
         for key in "date_order", "decimal", "good_quality":
             if value := getattr(self.site, key):
-                yield _entry(key, value)
+                yield entry(key, value)
 
     def _broker(self) -> Iterator[str]:
         yield "[broker]  # training needs neither this table nor any topic"
-        yield _entry("url", self.site.broker.url)
+        yield entry("url", self.site.broker.url)
         if self.site.broker.protocol != "5":
-            yield _entry("protocol", self.site.broker.protocol)
+            yield entry("protocol", self.site.broker.protocol)
         spare = [field for field in self.heard if field not in self.topics.values()]
         if spare:
             yield "# Also heard, but matched to no column:"
         for field in spare[:200]:
-            entries = [_entry("topic", field.topic), *([_entry("field", field.field)] if field.field else [])]
+            entries = [entry("topic", field.topic), *([entry("field", field.field)] if field.field else [])]
             yield f"#   {', '.join(entries)}  ({field.value:g})"
 
     def _tag(self, column: DraftColumn) -> Iterator[str]:
         low, high = (float(f"{value:.3g}") for value in np.quantile(column.values, [0.01, 0.99]))
         summary = f"{len(column.times):,} readings, about every {roughly(column.interval)}, mostly {low:g} to {high:g}"
-        yield f"[tags.{_key(column.tag)}]  # {summary}"
+        yield f"[tags.{table_key(column.tag)}]  # {summary}"
         entries = {"column": column.channel.name, "sheet": column.sheet, "point": column.point}
-        yield from (_entry(key, value) for key, value in (entries | {"unit": column.channel.unit}).items() if value)
+        yield from (entry(key, value) for key, value in (entries | {"unit": column.channel.unit}).items() if value)
         if "ph" in column.tag.split("_") and low >= 0 and high <= 14:
-            yield _entry("sensor_range", [0, 14])
+            yield entry("sensor_range", [0, 14])
         if column.missing:
-            yield _entry("missing", [*Tag().missing, *column.missing], "these look like a logger's codes for no value")
+            yield entry("missing", [*Tag().missing, *column.missing], "these look like a logger's codes for no value")
         if column.is_lab:
-            yield _entry("lab_delay", column.lab_delay, "it looks like a lab result: how long until it is known?")
+            yield entry("lab_delay", column.lab_delay, "it looks like a lab result: how long until it is known?")
         elif (silence := 2 * column.gap(0.98)) > max(_USUAL_SILENCES * column.gap(0.5), 15 * MINUTE):
-            yield _entry(
+            yield entry(
                 "stale_after", str(Duration(self.site.steps_in(silence) * self.site.step)), "it is often silent"
             )
         if field := self.topics.get(column.tag):
-            yield _entry("topic", field.topic, f"heard as {field.format}, last {field.value:g}")
+            yield entry("topic", field.topic, f"heard as {field.format}, last {field.value:g}")
             if field.field is not None:
-                yield _entry("field", field.field)
+                yield entry("field", field.field)
         else:
-            yield "# " + _entry("topic", f"plant/{column.tag}")
+            yield "# " + entry("topic", f"plant/{column.tag}")
 
     def _left_out(self) -> Iterator[str]:
         if self.left_out:
@@ -113,25 +113,25 @@ class Draft(Struct, frozen=True):
         yield _commented(self._limit(targets[0], bool(ready)), False)
 
     def _prediction(self, target: DraftColumn) -> Iterator[str]:
-        yield f"[predictions.{_key(_prediction_name(target))}]"
-        yield _entry("target", target.tag)
-        yield _entry("inputs", [column.tag for column in self._inputs(target) or [target]])
+        yield f"[predictions.{table_key(_prediction_name(target))}]"
+        yield entry("target", target.tag)
+        yield entry("inputs", [column.tag for column in self._inputs(target) or [target]])
         horizon = Duration(0 if target.is_lab else self.site.step * max(1, min(HOUR // self.site.step, 12)))
-        yield _entry("horizon", str(horizon), "0s: a soft sensor; more: a forecast")
+        yield entry("horizon", str(horizon), "0s: a soft sensor; more: a forecast")
 
     def _detector(self, watched: list[DraftColumn]) -> Iterator[str]:
         yield "[detectors.water]  # best with the sensors of one place"
-        yield _entry("inputs", [column.tag for column in watched])
-        yield _entry("false_alarms_per_week", 1, "a ceiling")
+        yield entry("inputs", [column.tag for column in watched])
+        yield entry("false_alarms_per_week", 1, "a ceiling")
         if labels := next((column for column in self.columns if column.is_labels and column.values.any()), None):
-            yield _entry("labels", labels.channel.name)
+            yield entry("labels", labels.channel.name)
 
     def _limit(self, target: DraftColumn, is_predicted: bool) -> Iterator[str]:
-        yield f"[limits.{_key(target.tag + '_permit')}]"
+        yield f"[limits.{table_key(target.tag + '_permit')}]"
         prediction = _prediction_name(target)
         advice = f"or {_quote(prediction)}, to be warned before a breach is measured"
-        yield _entry("of", prediction) if is_predicted else _entry("of", target.tag, advice)
-        yield _entry("max", float(f"{target.values.max():.3g}"), "the highest in the history; put in your permit")
+        yield entry("of", prediction) if is_predicted else entry("of", target.tag, advice)
+        yield entry("max", float(f"{target.values.max():.3g}"), "the highest in the history; put in your permit")
 
     def _inputs(self, target: DraftColumn) -> list[DraftColumn]:
         """Sensors that ran for most of the target's history, those at the outlet first."""
@@ -143,7 +143,7 @@ class Draft(Struct, frozen=True):
         """Well-filled water quality sensors, at the outlet if there are some."""
         steps = {column.tag: self._steps_with_readings(column) for column in self.sensors}
         watched = [column for column in self.sensors if 2 * steps[column.tag] >= max(steps.values())]
-        for kind in _WATER_QUALITY, _OUTLET:
+        for kind in WATER_QUALITY, _OUTLET:
             if len(narrower := [column for column in watched if kind.search(column.tag)]) >= 2:
                 watched = narrower
         return watched[:_MOST_DETECTOR_INPUTS]
@@ -174,7 +174,7 @@ def _choose_step(columns: list[DraftColumn]) -> Duration:
 
 
 def _outlet_first(columns: list[DraftColumn]) -> list[DraftColumn]:
-    return sorted(columns, key=lambda column: (not _OUTLET.search(column.tag), not _WATER_QUALITY.search(column.tag)))
+    return sorted(columns, key=lambda column: (not _OUTLET.search(column.tag), not WATER_QUALITY.search(column.tag)))
 
 
 def _prediction_name(target: DraftColumn) -> str:
@@ -185,7 +185,7 @@ def _commented(lines: Iterator[str], is_active: bool) -> Iterator[str]:
     return (line if is_active else f"# {line}" for line in lines)
 
 
-def _entry(key: str, value: object, comment: str = "") -> str:
+def entry(key: str, value: object, comment: str = "") -> str:
     return f"{key} = {_quote(value)}" + (f"  # {comment}" if comment else "")
 
 
@@ -194,5 +194,5 @@ def _quote(value: object) -> str:
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
-def _key(name: str) -> str:
+def table_key(name: str) -> str:
     return name if name.isascii() else _quote(name)

@@ -1,23 +1,29 @@
 """Getting a device's record, over MQTT or from a copy of its state folder, and writing it as a table of steps."""
 
+import json
+import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import polars as pl
+import tomli_w
 from msgspec.structs import replace
 
-from outfall.client.session import Session
+from outfall.client.pages import download, read_settings
+from outfall.client.session import NoAnswerError, Session
 from outfall.engine.blocks import Block, Mark
 from outfall.engine.plant import Plant
 from outfall.errors import OutfallError
+from outfall.files import write_atomically
 from outfall.models.roles import ModelStore
-from outfall.protocol.transfer import PAGE_BYTES, PATIENCE_S, Assembly, Fetch, Part, Slice
+from outfall.models.settings import Settings
+from outfall.protocol.transfer import Fetch, Part, SettingsPage
 from outfall.readings import standing_results
 from outfall.site import Device, Site
+from outfall.site.settings import FLASHED_KEYS
 from outfall.store.alerts import AlertStore, Verdict
 from outfall.store.folder import FolderView
 from outfall.store.journal import Journal
@@ -39,14 +45,14 @@ def open_pages(site: Site, state: Path | None, *, replay: bool) -> Iterator[Page
     if state is None:
         with Session(site, replay=replay) as session:
             session.request(Fetch("steps", after=2**61))  # so that a device which is not there shows quickly
-            yield partial(_download, session)
+            yield partial(download, session)
         return
     for name in "journal.db", "labs.db", "alerts.db":
         if not (state / name).is_file():
             raise OutfallError(f"{state} has no {name}; copy the whole folder that `outfall run --state` names")
-    folder = FolderView(state)
+    settings = Settings(site, ModelStore(folder := FolderView(state)))
     journal, labs, alerts = Journal(folder, site), LabStore(folder, site), AlertStore(folder, site, 0)
-    pages = RecordPages(journal, labs, alerts, lambda: ModelStore(folder).read_active())
+    pages = RecordPages(journal, labs, alerts, settings.page)
     databases = journal.database, labs.database, alerts.database
 
     def page(part: Part, after: int) -> bytes:
@@ -62,19 +68,6 @@ def open_pages(site: Site, state: Path | None, *, replay: bool) -> Iterator[Page
             database.close()
 
 
-def _download(session: Session, part: Part, after: int) -> bytes:
-    page, checksum = Assembly(PAGE_BYTES), None
-    while True:
-        piece = msgspec.convert(session.request(Fetch(part, after, len(page)), PATIENCE_S).data, Slice)
-        if len(page) and piece.checksum != checksum:  # it has grown meanwhile
-            page = Assembly(PAGE_BYTES)
-            continue
-        page.add(len(page), piece.data)
-        checksum = piece.checksum
-        if len(page) >= piece.total:
-            return bytes(page.data)
-
-
 def pull(site: Site, pages: Pages) -> Record:
     """Up to where the journal ended when we began. The open scans are asked for before that, so none is missed."""
     scans = [pages("steps", 0)]
@@ -83,7 +76,28 @@ def pull(site: Site, pages: Pages) -> Record:
     while page.stretches and page.position < end:
         scans.append(pages("steps", page.position))
         page = read_page(scans[-1], ScansPage)
-    return Record(site.name, scans, results)
+    running = settings_page(pages)
+    return Record(site.name, scans, results, running.lineage if running else {})
+
+
+def settings_page(pages: Pages) -> SettingsPage | None:
+    """None from a device whose release cannot tell."""
+    try:
+        return read_settings(pages("settings", 0))
+    except NoAnswerError:
+        raise
+    except OutfallError:
+        return None
+
+
+def save_settings(site_file: Path, pages: Pages, path: Path) -> None:
+    """As a whole site file. What no flash changes, such as the broker, is copied from `site_file`."""
+    if (running := settings_page(pages)) is None:
+        raise OutfallError("the device does not tell its settings; upgrade Outfall on it")
+    own = {
+        key: value for key, value in tomllib.loads(site_file.read_text("utf-8-sig")).items() if key not in FLASHED_KEYS
+    }
+    write_atomically(path, tomli_w.dumps(own | json.loads(running.settings)).encode())
 
 
 def save_record(site: Site, record: Record, path: Path) -> list[str]:

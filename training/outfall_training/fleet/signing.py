@@ -18,6 +18,7 @@ from outfall.files import write_atomically
 from outfall.protocol.orders import Action, Order, sign
 from outfall.protocol.transfer import UpdateProgress
 from outfall.site import Site
+from outfall.site.settings import settings_of
 
 _SECRET_KEY = re.compile(r"\s*outfall-ed25519-secret ([A-Za-z0-9+/]{43}=)\s*")
 
@@ -44,10 +45,13 @@ def read_key(path: Path) -> SigningKey:
     return SigningKey(b64decode(match[1]))
 
 
-def signed_update(site: Site, action: Action, key: SigningKey, bundle: bytes = b"", *, replay: bool = False) -> Update:
-    digest = hashlib.sha256(bundle).hexdigest() if bundle else ""
-    order = Order(action, site.name, replay, time.time_ns() // 1_000_000, len(bundle), digest)
-    return Update(sign(order, key), bundle)
+def signed_update(
+    site: Site, action: Action, key: SigningKey, bundle: bytes = b"", *, replay: bool = False, with_site: bool = False
+) -> Update:
+    settings = settings_of(site).encode() if with_site else b""
+    digest = hashlib.sha256(data).hexdigest() if (data := settings + bundle) else ""
+    order = Order(action, site.name, replay, time.time_ns() // 1_000_000, len(data), digest, len(settings))
+    return Update(sign(order, key), data)
 
 
 class OrderSender(Struct, frozen=True):
@@ -56,12 +60,13 @@ class OrderSender(Struct, frozen=True):
     replay: bool = False
     output: Path | None = None  # a file or folder to write the order to, in place of sending it
     is_fleet: bool = False  # the output is then a folder, even if it does not exist yet
+    with_site: bool = False
 
     def deliver(
         self, site: Site, bundle: bytes = b"", on_progress: Callable[[UpdateProgress], None] = lambda _: None
     ) -> str:
         """Returns the device's confirmation, or says which file was written."""
-        update = signed_update(site, self.action, self.key, bundle, replay=self.replay)
+        update = signed_update(site, self.action, self.key, bundle, replay=self.replay, with_site=self.with_site)
         if self.output is None:
             with Session(site, replay=self.replay) as session:
                 return f"{site.name}: {send(session, update, on_progress=on_progress)}"

@@ -20,7 +20,7 @@ from outfall.files import write_atomically
 from outfall.protocol.transfer import PAGE_BYTES
 from outfall.readings import LabResult, standing_results
 from outfall.site import Site
-from outfall.site.renames import name_now, successor
+from outfall.site.renames import Lineage, name_now, successor, with_later_names
 from outfall.store.alerts import Verdict
 from outfall.store.columns import result_now
 from outfall.store.record import BlockRun, ResultsPage, ScansPage
@@ -43,6 +43,7 @@ class Record(Struct, frozen=True):
     site: str
     scans: list[bytes]
     results: bytes
+    lineage: Lineage = {}  # lets an older site file read what was stored under later names
 
     def save(self, path: Path) -> None:
         write_atomically(path, _FILE_START + pack(self))
@@ -72,6 +73,7 @@ class SiteRecord:
     """A record, laid out as the site file is now."""
 
     def __init__(self, site: Site, record: Record) -> None:
+        site = replace(site, tags=with_later_names(site.tags, record.lineage))
         self._site, page = site, read_page(record.results, ResultsPage)
         self._other_units: Counter[tuple[str, str]] = Counter()  # values left out, by tag and unit
         stored = (run for data in record.scans for run in read_page(data, ScansPage).stretches)
