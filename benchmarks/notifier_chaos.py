@@ -7,8 +7,10 @@ must its end. Nothing may be told twice, but for one message for each kill of th
 """
 
 import argparse
+import json
 import random
 import re
+import sqlite3
 import tempfile
 import threading
 import time
@@ -16,7 +18,6 @@ from collections import Counter
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-from benchmarks.chaos import stored_changes
 from outfall.client.session import Session
 from outfall.errors import OutfallError
 from outfall.protocol.requests import Acknowledge
@@ -40,6 +41,15 @@ def write_site(path, port, tags):
 def feed(listener, frame, stop):
     while not stop.wait(0.1):
         listener.publish("plant", dict(frame), qos=0)
+
+
+def is_stored(state, name):
+    """Whether the device has raised this limit's alarm. Its database may be missing, or not yet recovered."""
+    address = f"{(state / 'alerts.db').as_uri()}?mode=ro"
+    with suppress(sqlite3.OperationalError), closing(sqlite3.connect(address, uri=True)) as database:
+        alerts = [json.loads(text) for (text,) in database.execute("SELECT alert FROM alarms")]
+        return any((alert["kind"], alert["name"], alert["active"]) == ("limit", name, True) for alert in alerts)
+    return False
 
 
 def tellings(message):
@@ -81,10 +91,6 @@ def run(folder, rounds, seed):
         threading.Thread(target=feed, args=[listener, frame, stop], daemon=True).start()
         listener.expect("notifier")
 
-        def active():
-            stored = sorted(stored_changes(device.state).items())
-            return {alert["name"]: alert["active"] for _, alert in stored if alert["kind"] == "limit"}
-
         for number, tag in enumerate(frame):
             faults = {FAULTS[number % len(FAULTS)], chance.choice(FAULTS)}
             kills.update(faults)
@@ -92,7 +98,7 @@ def run(folder, rounds, seed):
             if is_away := "notifier" in faults and chance.random() < 0.5:
                 notifier.kill()
             frame[tag] = 100
-            wait_until(lambda tag=tag: active().get(tag), "the alarm")
+            wait_until(lambda tag=tag: is_stored(device.state, tag), "the alarm")
             time.sleep(chance.uniform(0, 3))  # a message leaves about 2 s after its alarm
             if "notifier" in faults and not is_away:
                 notifier.kill()
@@ -109,13 +115,11 @@ def run(folder, rounds, seed):
             if "notifier" in faults:
                 notifier.start()
         webhook.faults.clear()
-        wait_until(lambda: not any(active().values()), "the alarms to end")
-        raised = set(active())
         with suppress(AssertionError):  # the figures say what is missing
-            wait_until(lambda: not judge(raised, webhook.received)["ends untold"], seconds=150)
+            wait_until(lambda: not judge(frame, webhook.received)["ends untold"], seconds=150)
         notifier.terminate()
         assert "Traceback" not in notifier.log.read_text()
-        return judge(raised, webhook.received) | {f"{fault} kills": kills[fault] for fault in FAULTS[:3]}
+        return judge(frame, webhook.received) | {f"{fault} kills": kills[fault] for fault in FAULTS[:3]}
 
 
 if __name__ == "__main__":
