@@ -4,7 +4,10 @@ import shutil
 
 import pytest
 
+from outfall.engine.blocks import Block, Fault
+from outfall.engine.plant import Plant
 from outfall.times import DAY, HOUR, MINUTE, SECOND, format_time, parse_time
+from tests.limits.bench import make_site
 from tests.service.scenario import PH
 
 NH4 = 'tags.nh4 = { topic = "plant/nh4", sensor_range = [0, 20] }\nlimits.high = { of = "nh4", max = 10 }\n'
@@ -225,3 +228,41 @@ def test_a_restored_backup_does_not_undo_a_standing_alarm(scenario, tmp_path):
     alert = works.alarm("limit/acid")
     assert (alert.id, alert.active) == (standing.id, True)
     assert alert.sequence >= standing.sequence
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+@pytest.mark.parametrize("pattern", [(2, 7.5), (2, 7.5, 7.5, 7.5), (20, 20, 7.5), (20, 7.5, 7.5)])
+def test_a_value_that_comes_and_goes_does_not_dodge_the_on_delay(scenario, pattern, is_late):
+    site = 'tags.ph = { topic = "plant/ph", sensor_range = [0, 14] }\nlimits.ph = { of = "ph", min = 6, max = 9 }'
+    works, values = scenario("15min", site), pattern * 6
+    works.steady(MINUTE, ph=7)
+    if is_late:
+        works.batch("ph", [(works.now - HOUR + row * MINUTE, value) for row, value in enumerate(values)])
+    for value in [7] * 3 if is_late else values:
+        works.steady(MINUTE, ph=value)
+    assert len(works.raised("limit/ph")) == 1
+
+
+def test_odd_readings_far_apart_are_no_breach(scenario):
+    works = scenario("1d", PH)
+    for value in ([3] + [7] * 20) * 3:
+        works.steady(MINUTE, ph=value)
+    assert not works.raised("limit/acid")
+
+
+@pytest.mark.parametrize(("on_change", "value", "state"), [(False, 7, "stuck"), (True, 7, "stuck"), (True, 0, "ok")])
+def test_a_limit_does_not_rest_for_ever_on_a_value_that_never_moves(on_change, value, state):
+    site = make_site(tags={"nh4": {"on_change": on_change}}, of="nh4", max=10)
+    block = Block.empty(1, 8 * 24, len(site.tags), HOUR)
+    block.values[: 1 if on_change else None, 0] = block.counts[: 1 if on_change else None, 0] = value
+    faults = Plant(site).advance(block)[-1].scans.signals.faults[:, 0]
+    assert (Fault(faults[6 * 24]).label, Fault(faults[-1]).label) == ("ok", state)
+
+
+def test_overdue_results_are_not_good_health(scenario):
+    works = scenario("1h", COLIFORMS.replace("1000d", "1d") + 'limits.fc = { of = "fc", max = 200 }')
+    works.lab("fc", "2027-02-28", 10)
+    works.wait(2 * MINUTE)
+    assert works.status().health == "ok"
+    works.wait(8 * DAY, every=4 * HOUR)
+    assert works.status().health == "degraded"

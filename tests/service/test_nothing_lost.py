@@ -166,3 +166,26 @@ def test_scans_of_a_wrong_clock_are_left_out_of_retraining_and_named(scenario):
     record.without_strays()
     assert max(block.end for block in record.blocks) <= works.now
     assert format_time(works.now + 900 * DAY)[:10] in record.left_out[0]
+
+
+def test_a_polled_value_that_is_stamped_with_each_poll_is_one_result(scenario):
+    works = scenario("1h", LAB)
+    for value in [12] * 10 + [15] * 10:
+        works.batch("tss", [(works.now, value)])
+        works.wait(MINUTE)
+    assert works.results("tss") == [12, 15]
+
+
+@pytest.mark.parametrize("payload", [b"1,234", b'{"value": 12, "time": "the day before"}', b'{"value": '])
+def test_a_result_that_cannot_be_read_is_refused_aloud(scenario, payload):
+    works = scenario("1h", LAB)
+    works.send("plant/tss", payload)
+    works.wait(MINUTE)
+    assert "A lab result was refused" in works.alarm("system/labs").message
+    assert not works.results("tss")
+
+
+def test_undated_readings_that_waited_at_the_broker_are_counted_as_rejected(scenario):
+    works = scenario("1h", PH)
+    works.send("plant/ph", 3, queued=True)
+    assert "unknown age" in works.status().rejections["plant/ph"].last

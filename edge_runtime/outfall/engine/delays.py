@@ -19,6 +19,13 @@ def streak(flags: Bools, before: Ints | int, each: Ints | int = 1) -> Ints:
     return lengths
 
 
+def tally(flags: Bools, pauses: Ints, longest_pause: int, before: Ints | int, each: Ints) -> Ints:
+    """Like `streak`, but a shorter pause than the longest only stops the count. `pauses` is the streak of `~flags`."""
+    counted = (flags.T * each).T.cumsum(axis=0)
+    lengths: Ints = counted - np.maximum.accumulate(np.where(~flags & (pauses >= longest_pause), counted, -before))
+    return lengths
+
+
 def hold(values: Floats | Ints, age: Ints, before: Floats | Ints) -> Floats:
     """Each cell as it was `age` rows earlier in its column, or `before` if that is before the block."""
     source = np.arange(len(values))[:, None] - age

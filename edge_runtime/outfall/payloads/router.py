@@ -32,6 +32,7 @@ class Router:
         self.rejected = 0
         self.rejections: dict[str, Rejections] = {}
         self.faults: dict[str, str] = {}  # by tag: the last thing that was wrong with a value
+        self.refused_result: str | None = None  # why a lab result was last left out; the caller clears it
         self._fault: str | None = None  # of the message in hand
         self._heard: set[str] = set()
         self._unmatched: dict[str, tuple[str, Rejections]] = {}  # by tag: a topic whose messages have all lacked it
@@ -73,7 +74,7 @@ class Router:
         except Exception as error:  # a bug that one message meets must not stop the service
             readings, self._fault = [], f"{INTERNAL_ERROR} ({type(error).__name__}); please report it"
         if self._fault:
-            self._reject(topic, self._fault)
+            self.reject(topic, self._fault)
         return readings
 
     def problems(self) -> dict[str, Rejections]:
@@ -107,6 +108,8 @@ class Router:
             found, frames = self._decoder.decode(payload, route.form, route.wanted)
         except UndecodableError as error:
             self._fault = str(error)
+            if route.is_for_labs and not retained:
+                self.refused_result = f"{topic[:200]}: {error}"
             # A source that says "Bad Input" once must not have its last value held for ever.
             out += [Reading(binding.name, math.nan) for binding in whole if binding.tag.on_change and not retained]
             return
@@ -192,8 +195,10 @@ class Router:
     def _note_fault(self, binding: Binding, fault: str) -> None:
         self.faults[binding.name] = fault
         self._fault = f"{binding.name}: {fault}"
+        if binding.tag.is_lab:
+            self.refused_result = self._fault
 
-    def _reject(self, topic: str, reason: str) -> None:
+    def reject(self, topic: str, reason: str) -> None:
         self._fault = None
         self.rejected += 1
         earlier = self.rejections.pop(topic[:200], None)

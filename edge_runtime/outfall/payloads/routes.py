@@ -90,6 +90,7 @@ class Route(Struct):
     index: BindingIndex
     wanted: Wanted
     unheard: dict[str, Binding]  # by tag: those that no message has given a reading yet
+    is_for_labs: bool  # alone
     misses: int = 0  # messages that have left some so
 
 
@@ -97,7 +98,8 @@ def _route(form: str | None, bindings: list[Binding]) -> Route:
     fields = [(binding.tag.field or WHOLE, binding.tag.is_lab) for binding in bindings]
     endings = frozenset(field.rpartition(".")[2] for field, _ in fields if "." in field)
     labs = frozenset(name for field, is_lab in fields if is_lab for name in (field, field.partition(":")[2]))
-    return Route(form, index_by_prefix(bindings), Wanted(endings, labs), {one.name: one for one in bindings})
+    unheard = {binding.name: binding for binding in bindings}
+    return Route(form, index_by_prefix(bindings), Wanted(endings, labs), unheard, all(is_lab for _, is_lab in fields))
 
 
 class Routes:

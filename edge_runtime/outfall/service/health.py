@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from outfall.engine.blocks import Fault, Level, Scans
 from outfall.engine.grid import MOST_LATE
 from outfall.models.deployment import Deployment
+from outfall.payloads import Router
 from outfall.service.link import Link
 from outfall.service.outbox import Outbox
 from outfall.store.alerts import MOST_WAITING, AlertStore
@@ -34,8 +35,11 @@ class SelfCheck:
         self._noticed: dict[str, int] = {}
         self._linked = clock.elapsed()
 
-    def review(self, now: int, scans: Scans | None) -> None:
+    def review(self, now: int, scans: Scans | None, router: Router) -> None:
         self._notice_mishaps(now)
+        if refusal := router.refused_result:
+            self.notice("labs", f"A lab result was refused ({refusal}); send it again, or use `outfall lab`", now)
+            router.refused_result = None
         self._notice_timestamps(now, scans)
         self._hold("model", self._deployment.problem, now)
         self._hold("disk", self._disk_problem(), now)

@@ -17,9 +17,10 @@ from outfall.site import Site
 from outfall.site.renames import name_now
 from outfall.store.columns import result_now
 from outfall.store.labs import LabStore, Origin, Sample
-from outfall.times import HOUR, parse_time
+from outfall.times import HOUR, MINUTE, parse_time
 
 _POLLED = 6 * HOUR  # without lab_every: a value with no time that is heard again sooner is the same result
+_POLLED_WITH_TIME = 15 * MINUTE  # the same, for one that is stamped with the present
 _MOST_REPLAYED = 500_000  # scans in one request
 
 
@@ -45,6 +46,8 @@ class Intake:
         if self._lab_delays and (results := [one for one in readings if one.tag in self._lab_delays]):
             self._receive_results([one for one in results if isfinite(one.value)], now)
             readings = [reading for reading in readings if reading.tag not in self._lab_delays]
+        if queued and any(reading.time is None for reading in readings):
+            self.router.reject(topic, "a message with no time that waited at the broker is of unknown age")
         self._plant.add(self._well_dated(readings, now) if queued else readings, now)
 
     def take_over_from(self, earlier: "Intake") -> None:
@@ -119,10 +122,16 @@ class Intake:
         dated = []
         for reading in readings:
             if reading.time is not None and reading.time <= now + FAR_FUTURE:
-                dated.append(self._result(reading.tag, reading.time, reading.value, reading.censored, now))
+                result = self._result(reading.tag, reading.time, reading.value, reading.censored, now)
+                # No lab is that quick, so the stamp may be that of a poll.
+                if now - reading.time > FAR_FUTURE or self._lab_delays[reading.tag] <= FAR_FUTURE:
+                    dated.append(result)
+                elif not self._is_polled(reading, now, _POLLED_WITH_TIME):
+                    self._reconcile([result], "undated")
                 continue
             self._plant.grid.from_the_future += reading.time is not None
-            if not self._is_polled(reading, now):
+            every = self._site.tags[reading.tag].lab_every
+            if not self._is_polled(reading, now, every // 2 if every else _POLLED):
                 result = self._result(
                     reading.tag, now - self._lab_delays[reading.tag], reading.value, reading.censored, now
                 )
@@ -131,14 +140,14 @@ class Intake:
                 )
         self._reconcile(dated, "mqtt")
 
-    def _is_polled(self, reading: Reading, now: int) -> bool:
+    def _is_polled(self, reading: Reading, now: int, within: int) -> bool:
         """A gateway that polls the lab's register sends the same result until there is a new one."""
         if reading.tag not in self._undated:
             last = self._labs.last_undated(reading.tag)
             self._undated[reading.tag] = (last.value, last.censored) if last else None, now
-        (value, heard), every = self._undated[reading.tag], self._site.tags[reading.tag].lab_every
+        value, heard = self._undated[reading.tag]
         self._undated[reading.tag] = (reading.value, reading.censored), now
-        return value == (reading.value, reading.censored) and now - heard < (every // 2 if every else _POLLED)
+        return value == (reading.value, reading.censored) and now - heard < within
 
     def _reconcile(self, results: list[LabResult], origin: Origin, by: str = "", note: str = "") -> tuple[int, int]:
         """Stores what is new in a sheet or a message. Returns how many were new, and how many were corrections.

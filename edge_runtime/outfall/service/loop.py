@@ -290,7 +290,7 @@ class Service:
             self._keep_up_with_the_plant(jump)
         now = self.now()
         self.store.alarms.expire_shelves(now)
-        self._self_check.review(now, self.heartbeat.scans)
+        self._self_check.review(now, self.heartbeat.scans, self._intake.router)
         self.heartbeat.tend(now)
         if self._probation:
             self._review_probation(self._probation)

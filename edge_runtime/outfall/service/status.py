@@ -93,8 +93,9 @@ class Heartbeat:
         self._publisher.status(status, alerts)
 
     def _verdict(self, now: int) -> tuple[Health, list[str]]:
-        problems = [one.message for one in self._store.alarms.by_key.values() if one.level and one.kind == "system"]
         values, needs_model = self.values(now), self._deployment.needs_model
+        raised = (alarm for alarm in self._store.alarms.by_key.values() if alarm.level)
+        problems = [one.message for one in raised if one.kind == "system" or one.name.endswith(".overdue")]
         unusable = sum(not isfinite(values[column]) for column in self._sensors)
         is_blind = 0 < len(self._sensors) == unusable or (needs_model and not self._deployment.model_id)
         if self.scans and (faults := sum(map(bool, self.scans.faults[-1].tolist()))):

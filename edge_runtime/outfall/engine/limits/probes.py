@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct, field
 
 from outfall.engine.blocks import Bools, Condition, Gauge, Ints, Level, Scans
-from outfall.engine.delays import runs
+from outfall.engine.delays import runs, streak, tally
 from outfall.engine.limits.permit import Period, Permit
 from outfall.engine.limits.sampling import Sampler, SamplerState
 from outfall.engine.limits.series import Delays, RunningWindow, Samples, Slots, Stretch
@@ -18,6 +18,7 @@ from outfall.protocol.messages import PermitFigure
 from outfall.times import DAY, MINUTE
 
 _ON_DELAY = 2 * MINUTE  # or a step if that is shorter: one odd reading, which a long step's mean hid, is no breach
+_LONGEST_PAUSE = 15 * MINUTE  # or a step: the default on-delay adds up, so a value that comes and goes cannot dodge it
 _REMEMBERED = 200  # breaches, so that a batch which is sent again raises nothing again
 _MOST_WINDOWS = 400  # closed at once; more are a jump of the clock
 
@@ -41,8 +42,9 @@ class ProbeLimit:
         self.fingerprint: object = permit.fingerprint
         self._sampler = Sampler(permit)
         self._on_delay = 0 if permit.window else min(site.step, _ON_DELAY)
+        self._longest_pause = min(site.step, _LONGEST_PAUSE, permit.off_delay)
         if limit.on_delay is not None and limit.of == permit.tag:
-            self._on_delay = limit.on_delay
+            self._on_delay, self._longest_pause = limit.on_delay, 0
         self.state = ProbeState(SamplerState(np.full(len(permit.tags), np.nan)), Slots(MINUTE))
         self._running = RunningWindow(permit, self.state.slots)
 
@@ -78,7 +80,10 @@ class ProbeLimit:
                 continue
             is_clear = (period.bounds.is_clear(values) | permit.is_excused(part.table, period)) & part.is_trusted
             called = (excess > 0) * Level.ALARM
-            if levels := state.delays.follow(permit, self._on_delay, called, (is_clear, is_clear), part.durations):
+            clear = is_clear, is_clear
+            if levels := state.delays.follow(
+                permit, self._on_delay, called, clear, part.durations, self._longest_pause
+            ):
                 for start, stop in runs(called > 0).tolist():
                     self._remember(int(part.times[start] - part.durations[start]), int(part.times[stop - 1]))
                 yield self._condition(part, period, *levels)
@@ -89,8 +94,10 @@ class ProbeLimit:
             part = samples[rows]
             excess = self.permit.excess(part.table, period)
             judged.append(Judged(self.permit.name, part.times, self.permit.quantity.values(part.table), excess))
-            for start, stop in runs(excess > 0).tolist():
-                breach = part[start:stop]
+            is_past = excess > 0
+            past_for = tally(is_past, streak(~is_past, 0, part.durations), self._longest_pause, 0, part.durations)
+            for start, stop in runs(past_for > 0).tolist():
+                breach = part[start:stop][is_past[start:stop]]
                 first, last = int(breach.times[0] - breach.durations[0]), int(breach.times[-1])
                 is_told = any(begun < last and first < ended for begun, ended in self.state.breaches)
                 rises = breach.durations.cumsum() >= self._on_delay

@@ -18,8 +18,8 @@ _SIDES[[Mark.OVER_RANGE, Mark.AT_LEAST, Mark.UNDER_RANGE]] = 1, 1, -1
 class SamplerState(Struct):
     last_row: Floats
     newest: int = 0  # the time of the last reading
-    off_scale_readings: int = 0
-    off_scale_for: int = 0
+    off_scale_at: int = 0  # the time of the last reading off the scale
+    off_scale_before: int = 0  # how many led up to that one
 
 
 class _Readings(Struct):
@@ -105,11 +105,16 @@ class Sampler:
         samples = Samples(times, table, durations, is_trusted, readings.is_stuck | is_off, sides)
         if not len(times):
             return samples
-        count, length = streak(is_off, state.off_scale_readings), streak(is_off, state.off_scale_for, durations)
-        state.newest, state.off_scale_readings, state.off_scale_for = int(times[-1]), int(count[-1]), int(length[-1])
+        state.newest = int(times[-1])
         if not sides.any():
             return samples
         low, high = self._tag.sensor_range or (np.nan, np.nan)
         table[:, 0] = just_past(np.where(is_off, np.where(sides > 0, high, low), table[:, 0]), sides)
-        is_glitch = (count == 1) | ((count == 2) & (length < _GLITCH))
+        is_glitch = is_off.copy()
+        if is_off.any():
+            spans = durations[is_off]
+            follows = np.abs(np.diff(times[is_off], prepend=state.off_scale_at)) <= np.maximum(spans, _GLITCH)
+            before = streak(follows, state.off_scale_before)
+            is_glitch[is_off] = (before == 0) | ((before == 1) & (2 * spans < _GLITCH))
+            state.off_scale_at, state.off_scale_before = int(times[is_off][-1]), int(before[-1])
         return samples[~is_glitch & ~np.isnan(table[:, 0])]

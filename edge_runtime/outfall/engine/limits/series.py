@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from msgspec.structs import astuple
 
 from outfall.engine.blocks import Bools, Floats, Ints, Level, step_of
-from outfall.engine.delays import hold, streak
+from outfall.engine.delays import hold, streak, tally
 from outfall.engine.limits.permit import Period, Permit
 from outfall.engine.limits.statistics import Assessment, Tally
 from outfall.engine.limits.wording import Evidence, Source
@@ -49,21 +49,30 @@ class Delays(Struct):
 
     called_for: Ints = field(default_factory=lambda: np.zeros(2, np.int64))
     clear_for: Ints = field(default_factory=lambda: np.zeros(2, np.int64))
+    paused_for: Ints = field(default_factory=lambda: np.zeros(2, np.int64))  # since each was last called for
 
     def is_clear(self, permit: Permit) -> bool:
         return int(self.clear_for.min()) >= max(permit.off_delay, 1)
 
     def follow(
-        self, permit: Permit, on_delay: int, levels: Ints, is_clear: tuple[Bools, Bools], durations: Ints
+        self,
+        permit: Permit,
+        on_delay: int,
+        levels: Ints,
+        is_clear: tuple[Bools, Bools],
+        durations: Ints,
+        longest_pause: int = 0,
     ) -> tuple[Ints, Ints] | None:
         """The levels to rise to and to keep, or None if nothing is or was up."""
         if self.is_clear(permit) and not np.count_nonzero(levels):
             return None
         steps = np.array([Level.WARNING, Level.ALARM])
-        called_for = streak(levels[:, None] >= steps, self.called_for, durations)
-        rise = ((called_for >= max(on_delay, 1)) * steps).max(axis=1)
-        clear_for = streak(np.column_stack(is_clear) & (called_for == 0), self.clear_for, durations)
-        self.called_for, self.clear_for = called_for[-1], clear_for[-1]
+        called = levels[:, None] >= steps
+        paused_for = streak(~called, self.paused_for, durations)
+        called_for = tally(called, paused_for, longest_pause, self.called_for, durations)
+        rise = ((called & (called_for >= max(on_delay, 1))) * steps).max(axis=1)
+        clear_for = streak(np.column_stack(is_clear) & ~called, self.clear_for, durations)
+        self.called_for, self.clear_for, self.paused_for = called_for[-1], clear_for[-1], paused_for[-1]
         keep = ((clear_for < max(permit.off_delay, 1)) * steps).max(axis=1)
         return np.minimum(rise, permit.highest), np.minimum(keep, permit.highest)
 

@@ -64,7 +64,10 @@ class SensorChecks:
         self._given_stale = np.array([-1 if tag.stale_after is None else tag.stale_after for tag in tags])
         self._never_stale = ~self._is_sensor | (self._on_change & (self._given_stale < 0))
         self._given_stuck = np.array([tag.stuck_after or 0 for tag in tags])
-        self._may_stick = self._is_sensor & ~self._on_change & [name not in site.trigger_tags() for name in site.tags]
+        # A Sparkplug source needs no such check, since the broker tells of its death.
+        self._is_limited = np.array([bool(site.limits_on([n])) and not t.is_sparkplug for n, t in site.tags.items()])
+        self._may_stick = self._is_sensor & (~self._on_change | (self._is_limited & self._never_stale))
+        self._may_stick &= [name not in site.trigger_tags() for name in site.tags]
         self._flat, self._rest, self._rest_flat = np.array([_stuck_times(one) for one in known]).T
         # Until a tag has been heard twice, it is taken to come once a step, or as seldom as in training.
         gaps = np.zeros((_GAPS, len(tags)), np.int64)
@@ -198,8 +201,13 @@ class SensorChecks:
         if not (self._given_stuck.any() or (flat_for > least).any()):
             return np.zeros_like(same), flat_for
         # With nothing known from training, a day is long enough, or a week at the 0 of a plant that stands still.
-        untrained = np.where(lively & (not self._fixed), np.where(usable == 0, WEEK, DAY), LONG_AGO)
+        # What may be a setting is only doubted if a limit rests on it, and a contact's 0 or 1 never.
+        steady = np.where(self._is_limited & (usable != 0) & (usable != 1), WEEK, LONG_AGO)
+        untrained = (
+            LONG_AGO if self._fixed else np.where(lively & ~self._on_change, np.where(usable == 0, WEEK, DAY), steady)
+        )
         learnt = np.where(usable == self._rest, self._rest_flat, np.where(self._flat < 0, untrained, self._flat))
+        learnt = np.where(self._on_change, np.maximum(learnt, untrained), learnt)
         return flat_for > np.where(self._given_stuck, self._given_stuck, np.maximum(learnt, least)), flat_for
 
     def _least_stuck(self, interval: Ints, stale_after: Ints) -> Ints:
