@@ -111,9 +111,9 @@ def test_either_topic_is_enough_to_ask(secured, tmp_path, cleanup, lacks):
     restart(broker)
     hear = secured.login("operator")
     cleanup.callback(Device(login_site(broker, "works"), tmp_path / "state").start().kill)
-    raised = hear.expect("alerts/system/model")
+    raised = hear.expect("alerts/system/inputs")
     with Session(load_site(login_site(broker, "operator"))) as session:
-        assert [one.last.id for one in past.alerts(session, alert="system/model")] == [raised["id"]]
+        assert [one.last.id for one in past.alerts(session, alert="system/inputs")] == [raised["id"]]
         with pytest.raises(OutfallError, match="Not authorized") if lacks == "commands" else nullcontext():
             session.request(Acknowledge(raised["id"]))
 

@@ -66,7 +66,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_schemas_are_up_to_date():
     for name, schema in runpy.run_path(str(ROOT / "docs/schemas/generate.py"))["schemas"]().items():
-        assert json.loads((ROOT / "docs/schemas" / name).read_text()) == schema
+        assert json.loads((ROOT / "docs/schemas" / name).read_text()) == json.loads(json.dumps(schema))
 
 
 def test_the_walk_through_runs_as_written(tmp_path, mosquitto):

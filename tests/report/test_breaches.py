@@ -21,9 +21,9 @@ def test_lab_breaches_are_caught_or_missed_and_alerts_true_false_or_unchecked(tm
     assert section.figures.items() >= (expected | {"unchecked_alarms": 1}).items()
     assert [row[-1] for row in section.parts[-1].rows] == ["1.2 d", "missed"]
     write_report(tmp_path / "report.html", "Works", [section])
-    assert "The prediction warned of 1, with a median lead time of 1.2 d" in (tmp_path / "report.html").read_text(
-        "utf-8"
-    )
+    assert "The prediction warned of 1, typically 1.2 d before the lab&#39;s result came back" in (
+        tmp_path / "report.html"
+    ).read_text("utf-8")
 
 
 def test_predictions_for_the_samples_alone_will_do():

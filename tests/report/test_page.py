@@ -6,8 +6,8 @@ import pytest
 
 from outfall.times import MINUTE
 from outfall_training.report.charts import thin_dots, thin_line
-from outfall_training.report.page import format_cell, write_report
-from outfall_training.report.parts import Chart, Note, Section, Table, Trace
+from outfall_training.report.page import write_report
+from outfall_training.report.parts import Chart, Note, Section, Table, Trace, format_cell
 
 MARKUP = "_</svg><script>$\\x$ & 氨氮</script>"
 TIMES = 1_767_225_600_000 + MINUTE * np.arange(5)
@@ -50,6 +50,15 @@ def test_warnings_are_summed_up_on_top(tmp_path):
     top = page.html.partition("<section")[0]
     assert "No better than no model." in top
     assert "All is well." not in top
+
+
+def test_the_verdict_comes_first_and_the_learners_last_after_the_terms_that_were_used(tmp_path):
+    learners = Table("Accuracy", ["Model", "RMSE"], [["The classic stack", 1]], is_appendix=True)
+    page = Page(tmp_path, learners, Note("Some detail."), Note("It works.", verdict=True)).html
+    order = [
+        page.index(text) for text in ("It works.", "Some detail.", "root of the mean squared", "The classic stack")
+    ]
+    assert order == sorted(order) and page.count("It works.") == 1 and "High RBF level" not in page
 
 
 @pytest.mark.filterwarnings("error")

@@ -1,104 +1,25 @@
 """What a device remembers, asked over a real broker."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
-from outfall.cli import dispatch
 from outfall.client import past
 from outfall.client.session import Session
-from outfall.engine.alarms import Findings
-from outfall.engine.blocks import Condition, Level
+from outfall.engine.blocks import Level
 from outfall.errors import OutfallError
 from outfall.protocol.queries import ShowTrends
-from outfall.protocol.requests import Acknowledge, Shelve
+from outfall.protocol.requests import Acknowledge, EnteredResult, EnterResults, Shelve, WithdrawResult
 from outfall.store import history
 from outfall.times import DAY, HOUR, MINUTE, SECOND, format_time
 from tests.rig import Listener
-from tests.service.inprocess import Bench
-
-SITE = """
-name = "works"
-step = "1min"
-[broker]
-url = "mqtt://127.0.0.1:{port}"
-[tags.ph]
-topic = "plant/frame"
-field = "ph"
-sensor_range = [0, 14]
-[tags.pump]
-topic = "plant/pump"
-on_change = true
-[tags.cod]
-lab_delay = "1h"
-[limits.ph]
-of = "ph"
-max = 9
-[limits.cod]
-of = "cod"
-max = 100
-[limits.cod_day]
-of = "cod"
-max = 80
-over = "day"
-[detectors.outlet]
-inputs = ["ph"]
-"""
-
-
-class Works(Bench):
-    """Clients run in a thread, while the service turns."""
-
-    def run(self, work):
-        with ThreadPoolExecutor(1) as pool:
-            done = pool.submit(work)
-            while not done.done():
-                self.service._link.poll(0.002)
-                self.service._settle()
-                if (queries := self.service._handlers.queries) and queries.waiting:
-                    self.service.turn()
-            return done.result()
-
-    def ask(self, function, *arguments, **options):
-        return self.run(lambda: function(self.session, *arguments, **options))
-
-    def request(self, request):
-        return self.ask(Session.request, request).message
-
-    def command(self, name, *words):
-        self.run(lambda: dispatch([name, str(self.file), *map(str, words)]))
-        return self.capsys.readouterr().out
-
-    def read(self, *values):
-        """One for each minute; None is silence."""
-        for value in values:
-            self.clock.advance(MINUTE)
-            if value is not None:
-                self.service.on_message("plant/frame", json.dumps({"ph": value}).encode(), False)
-            self.service.turn()
-
-    def event(self, *, ends=True):
-        """As the detector's stage would raise it. Returns its id."""
-        for level in (Level.ALARM, Level.CLEAR)[: 1 + ends]:
-            self.clock.advance(MINUTE)
-            levels = np.array([level])
-            found = Condition("event", "outlet", levels, levels, lambda _: ("The pH moved", {}))
-            self.service.store.alarms.advance([Findings("detectors.outlet", np.array([self.clock.now()]), [found])])
-        self.service.turn()
-        return self.alarm("event/outlet").id
+from tests.service.works import Works
 
 
 @pytest.fixture
 def works(tmp_path, mosquitto, cleanup, capsys):
-    file = tmp_path / "site.toml"
-    file.write_text(SITE.format(port=mosquitto.port))
-    works = Works(file, tmp_path / "state")
-    cleanup.callback(lambda: works.service.stop())
-    works.file, works.port, works.capsys = file, mosquitto.port, capsys
-    works.session, works.start = cleanup.enter_context(Session(works.site)), works.clock.now()
-    return works
+    return Works(tmp_path, mosquitto.port, cleanup, capsys)
 
 
 def test_alerts_outlive_a_power_cut_with_who_did_what(works):
@@ -155,12 +76,14 @@ def test_a_verdict_goes_to_the_event_that_is_meant(works):
 
 def test_several_ended_alerts_are_acknowledged_at_once(works):
     works.read(7, *np.linspace(10, 11, 10), *np.linspace(7, 8, 20))
-    older, _ = works.event(), works.event()
+    oldest, *_ = (works.event() for _ in range(3))
+    works.service.store.alarms.report("standing", Level.WARNING, "It has not ended", works.clock.now())
     with pytest.raises(OutfallError, match="there is no alert"):
         works.command("ack", "limit/ph", "limit/typo")
-    assert works.command("ack", older, "--ended").startswith("3 alerts are acknowledged")
+    assert works.command("ack", oldest, "limit/ph").startswith("2 alerts are acknowledged")
+    assert works.command("ack", "--ended").startswith("2 alerts are acknowledged")
     assert {one.last.state for one in works.ask(past.alerts) if one.ended} == {"normal"}
-    assert works.alarm("system/model").state == "unacknowledged"
+    assert works.alarm("system/standing").state == "unacknowledged"
 
 
 def test_a_trend_keeps_peaks_and_gaps_and_shows_late_readings_at_their_times(works, monkeypatch):
@@ -249,3 +172,19 @@ def test_a_withdrawn_result_is_as_if_it_had_never_been_entered(works, cleanup):
     works.command("lab", "cod", "--withdraw", "--sampled", good)
     works.read(7.7, 7.8)
     assert [one.value for one in works.ask(past.permits)] == [None]
+
+
+def test_a_withdrawal_takes_a_formulas_result_with_it_and_a_sheet_does_not_bring_it_back(works):
+    sheet = EnterResults([EnteredResult("cod", 4000, format_time(works.start - HOUR))], from_file=True)
+    works.request(sheet)
+    works.read(7, 7.1)
+    assert works.alarm("limit/double").active
+    works.request(WithdrawResult("cod", sheet.results[0].sampled))
+    assert "Stored 0 new results and 0 corrections" in works.request(sheet)
+    works.read(7.2, 7.3)
+    assert not works.alarm("limit/double").active and not works.alarm("limit/cod").active
+    assert np.isnan(works.service.heartbeat.scans.values[-1, 2:]).all()
+    works.command("pull", "-o", works.file.with_name("record.csv"))
+    assert "4000" not in works.file.with_name("record.csv").read_text()
+    works.request(EnterResults(sheet.results))
+    assert works.alarm("limit/cod").active

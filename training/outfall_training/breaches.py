@@ -72,7 +72,7 @@ def _review(permit: Permit, compliance: Compliance, signals: Signals, series: Se
     )
     if permit.window:
         quantity += f", {Tally(permit).statistic.title} over {f'the {limit.over}' if limit.over else limit.rolling},"
-    parts: list[Note | Table | Chart] = [*_summary(name, figures)]
+    parts: list[Note | Table | Chart] = [*_summary(name, _known_by(permit), figures)]
     unit, bounds = (permit.unit, _bounds(permit)) if limit.allowed is None else (permit.gauge_unit, {})
     parts.append(Chart(f"{quantity} against the limit {name}", traces, None, unit, bounds, spans))
     if breaches:
@@ -132,19 +132,26 @@ def _outcomes(kind: str, permit: Permit, measured: Measured, alerts: Ints) -> di
     return {kind: len(alerts), f"false_{kind}": int(sum(checked & ~borne_out)), f"unchecked_{kind}": int(sum(~checked))}
 
 
-def _summary(name: str, figures: dict[str, Any]) -> list[Note | Table]:
+def _known_by(permit: Permit) -> str:
+    """What showed a breach, which a warning is timed against."""
+    if permit.site.is_lab(permit.tag):
+        return "the lab's result came back"
+    return "the window closed" if permit.window else "the probe showed it"
+
+
+def _summary(name: str, known: str, figures: dict[str, Any]) -> list[Note | Table]:
     breaches = figures["breaches"]
     if not figures["measurements"]:
-        return [Note(f"Nothing was measured that the limit {name} could be checked against.")]
+        return [Note(f"Nothing was measured that the limit {name} could be checked against.", verdict=True)]
     count = {0: "no measured breach", 1: "1 measured breach"}.get(breaches, f"{breaches} measured breaches")
     text = f"The limit {name} had {count}."
     if "caught" not in figures:
-        return [Note(text, headline=True)]
+        return [Note(text, headline=True, verdict=True)]
     if breaches:
         text += f" The prediction warned of {figures['caught'] or 'none'}"
         lead = figures["median_lead_s"]
-        text += f", with a median lead time of {roughly(lead * SECOND)}." if lead else "."
-    notes = [Note(text, warning=figures["caught"] < breaches / 2, headline=True)]
+        text += f", typically {roughly(lead * SECOND)} before {known}." if lead else "."
+    notes = [Note(text, warning=figures["caught"] < breaches / 2, headline=True, verdict=True)]
     if needless := figures["share_needless"]:
         text = f"The prediction was alerting for {needless:.1%} of the measurements that were inside the limit {name}."
         notes.append(Note(text, warning=needless > _TOO_OFTEN))
@@ -174,7 +181,7 @@ def _table(permit: Permit, breaches: list[MeasuredBreach], leads: list[int | Non
         start, end = (f"{to_datetime(time, permit.site.zone):%Y-%m-%d %H:%M}" for time in (breach.start, breach.end))
         rows.append([start, end if end != start else "", breach.value])
     if leads:
-        columns.append("Warned ahead by")
+        columns.append(f"Warning before {_known_by(permit)}")
         for row, lead in zip(rows, leads[-_LISTED:], strict=True):
             row.append("missed" if lead is None else roughly(lead))
     return Table(f"The last {_LISTED} breaches" if breaches[_LISTED:] else "The breaches", columns, rows)

@@ -108,7 +108,8 @@ def breaches_in(permit: Permit, measured: Measured) -> list[MeasuredBreach]:
     return breaches
 
 
-def write_permits(path: Path, figures: list[PermitFigure]) -> None:
+def write_permits(path: Path, figures: list[PermitFigure], sites: list[str] | None = None) -> None:
+    """For a fleet, `sites` has each figure's."""
     columns: dict[str, pl.Series] = {
         "limit": pl.Series([one.limit for one in figures], dtype=pl.String),
         **{
@@ -119,4 +120,6 @@ def write_permits(path: Path, figures: list[PermitFigure]) -> None:
         "breached": pl.Series([one.breached for one in figures], dtype=pl.Boolean).cast(pl.Int8),
         "samples": pl.Series([one.samples for one in figures], dtype=pl.Int64),
     }
+    if sites is not None:
+        columns["site"] = pl.Series(sites, dtype=pl.String)
     write_csv(path, columns, times=["start", "end"])

@@ -37,6 +37,7 @@ WORKSTATION_COMMANDS = {
     "backtest": "Show what the device would have said",
     "replay": "Publish a history for `run --replay`",
     "pull": "Fetch the device's record, or its settings",
+    "report": "Write the month's report, from the device's record",
     "retrain": "Train a challenger, and compare it with the running model",
     "keygen": "Make a key for signing updates",
     "flash": "Sign a model or settings, and send them to the device",

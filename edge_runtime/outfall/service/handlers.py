@@ -1,4 +1,4 @@
-"""What each request does. The code for updates, queries and the record is loaded when the first such request comes."""
+"""What each request does. The code for most is loaded when the first such request comes."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -18,7 +18,6 @@ from outfall.protocol.requests import (
     WithdrawResult,
 )
 from outfall.protocol.transfer import Fetch, Offer, Piece, piece_bytes
-from outfall.service import operators
 from outfall.service.dispatcher import Answer, Dispatcher
 from outfall.service.intake import Intake
 from outfall.service.link import Link
@@ -57,9 +56,9 @@ class Handlers:
     ) -> None:
         self._can_see = can_see
         plant, store = self._deployment.plant, self._store
-        dispatcher.serve(Acknowledge, lambda request: operators.acknowledge(store, request, now()))
-        dispatcher.serve(AcknowledgeSeveral, lambda request: operators.acknowledge_several(store, request, now()))
-        dispatcher.serve(Shelve, lambda request: operators.shelve(store, request, now()))
+        dispatcher.serve(Acknowledge, lambda request: self._operate(request, now()))
+        dispatcher.serve(AcknowledgeSeveral, lambda request: self._operate(request, now()))
+        dispatcher.serve(Shelve, lambda request: self._operate(request, now()))
         dispatcher.serve(Maintain, lambda request: commands.maintain(plant, request, now()))
         dispatcher.serve(EnterResults, lambda request: intake.enter(request, now()))
         dispatcher.serve(WithdrawResult, lambda request: intake.withdraw(request, now()))
@@ -90,6 +89,15 @@ class Handlers:
 
             self.queries = Queries(self._deployment, self._store, self._journal, self._labs, self._link)
         return self.queries.take(action, payload)
+
+    def _operate(self, request: Acknowledge | AcknowledgeSeveral | Shelve, now: int) -> Answer:
+        from outfall.service import operators
+
+        if isinstance(request, Shelve):
+            return operators.shelve(self._store, request, now)
+        if isinstance(request, Acknowledge):
+            return operators.acknowledge(self._store, request, now)
+        return operators.acknowledge_several(self._store, request, now)
 
     def _receiving(self) -> "Receiver":
         if self._receiver is None:

@@ -13,7 +13,7 @@ from outfall.store.history import Remark
 from outfall.times import WEEK, format_time, parse_time
 
 _STILL_IN_MIND = WEEK  # an unjudged event that ended this long before the latest began may be the one that is meant
-_MOST_NAMED = 5
+_MOST_NAMED, _MOST_AT_ONCE = 5, 1000
 _TO_ACKNOWLEDGE = "unacknowledged", "returned", "acknowledged"  # a second operator is told that it was done
 
 
@@ -26,6 +26,9 @@ def acknowledge(store: AlertStore, request: Acknowledge, now: int) -> str:
             _refuse_if_ambiguous(store, meant)
     if request.alert != meant.id and request.real is None and meant.state not in _TO_ACKNOWLEDGE:
         raise OutfallError(f"{meant.key} is {meant.state.replace('_', ' ')}, so there is nothing to acknowledge")
+    if isinstance(meant, Alarm) and request.alert != meant.id:  # the name covers other windows' unseen breaches too
+        for earlier in filter(None, [store.history.last_change(one["id"]) for one in meant.earlier]):
+            _acknowledge(store, earlier, request.by, Remark(), now)
     outcome = "is acknowledged"
     if not _acknowledge(store, meant, request.by, remark, now):
         outcome = f"was already {meant.state.replace('_', ' ') if isinstance(meant, Alarm) else 'over'}"
@@ -38,7 +41,11 @@ def acknowledge(store: AlertStore, request: Acknowledge, now: int) -> str:
 
 def acknowledge_several(store: AlertStore, request: AcknowledgeSeveral, now: int) -> str:
     meant = [_meant(store, alert) for alert in request.alerts]
-    meant += [alarm for alarm in store.alarms.by_key.values() if request.ended and alarm.state == "returned"]
+    if request.ended:
+        store.store_pending()
+        present = {alarm.id: alarm for alarm in store.alarms.by_key.values()}
+        meant += [alarm for alarm in present.values() if alarm.state == "returned"]
+        meant += [one for one in store.history.unseen(_MOST_AT_ONCE) if one.id not in present]
     distinct = {one.id: one for one in meant if one.id}.values()
     done = [one for one in distinct if _acknowledge(store, one, request.by, Remark(request.note), now)]
     if not done:

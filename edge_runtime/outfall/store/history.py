@@ -110,6 +110,11 @@ class History:
         found = self._select(f"number IN (SELECT last FROM occurrences WHERE {where}) ORDER BY number", key, since)
         return [change.alert for change in found]
 
+    def unseen(self, most: int) -> list[Alert]:
+        """The last change of the latest alerts that ended unacknowledged."""
+        where = "number IN (SELECT last FROM occurrences) AND json_extract(CAST(alert AS TEXT), '$.state') = 'returned'"
+        return [change.alert for change in self._select(f"{where} ORDER BY number DESC LIMIT ?", most)]
+
     def ended(self, alert_id: str) -> int | None:
         ended: int | None = self._database.scalar("SELECT ended FROM occurrences WHERE id = ?", alert_id)
         return ended

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import msgspec
@@ -15,7 +15,7 @@ from outfall.engine.blocks import Floats, Ints
 from outfall.errors import OutfallError
 from outfall.models.bundle import Bundle, is_bundle
 from outfall.site import load_site
-from outfall.times import format_time
+from outfall.times import format_time, roughly
 from outfall_training.backtest import Backtest, backtest
 from outfall_training.breaches import review_limit
 from outfall_training.compliance import write_permits
@@ -124,15 +124,31 @@ def _overview(result: Backtest) -> Section:
     raised = Counter({alert.id: alert.key for alert in result.alerts}.values())
     kinds = Counter({alert.id: alert.kind for alert in result.alerts}.values())
     by_kind = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common())
-    parts: list[Note | Table] = [Note(f"Alerts raised: {by_kind or 'none'}.", headline=True)]
+    site, times = result.site, result.signals.times
+    start, end = int(times[result.start]) - site.step, int(times[-1])
+    period = f"Tested on {roughly(end - start)}, from {site.local(start)} to {site.local(end)} ({site.timezone})."
+    parts: list[Note | Table] = [
+        Note(period, headline=True, verdict=True),
+        Note(f"Alerts raised: {by_kind or 'none'}.", headline=True, verdict=True),
+        *_calls_for_retraining(result),
+    ]
     if raised:
         parts.append(Table("By name", ["Alert", "Times"], [list(row) for row in raised.most_common()]))
     if misfits := result.model.misfits:
         parts.append(Note(f"Only a part of the model was run: {'; '.join(misfits)}.", True))
     elif result.site.modelled_tags() and not result.model.id:
         parts.append(Note("No model was given, so only sensors and measured limits were checked.", True))
-    (trained_from, trained_until), times = result.trained, result.signals.times
+    trained_from, trained_until = result.trained
     if times[result.start] < trained_until and times[-1] > trained_from:
-        end = format_time(trained_until)
-        parts.append(Note(f"The model was trained on data up to {end}, so figures before then flatter it.", True))
+        until = format_time(trained_until)
+        parts.append(Note(f"The model was trained on data up to {until}, so figures before then flatter it.", True))
     return Section("Overview", [*parts], dict(raised))
+
+
+def _calls_for_retraining(result: Backtest) -> Iterator[Note]:
+    for name in result.predicted:
+        for alert, why in ("error", "had become less accurate"), ("range", "was outside its training range"):
+            if (active := result.active("model", f"{name}.{alert}")[result.start :]).any():
+                length = f"{roughly(int(active.sum()) * result.site.step)} ({active.mean():.0%} of the time)"
+                text = f"{name} asked to be retrained for {length}, as it {why}. Train it on newer history."
+                yield Note(text, warning=True, verdict=True)

@@ -10,8 +10,7 @@ from rich.console import Console
 from outfall.cli.arguments import add_output
 from outfall.errors import OutfallError
 from outfall_training.outputs import check_file, check_folder
-from outfall_training.report.page import format_cell
-from outfall_training.report.parts import Chart, Note, Table
+from outfall_training.report.parts import Chart, Note, Table, format_cell
 from outfall_training.study.comparing import StudyOptions, run_study
 from outfall_training.study.model import Study, predict_table
 from outfall_training.study.proposals import propose

@@ -79,7 +79,12 @@ class DetectorReport(Struct, frozen=True):
             rows.append(["False alarms a week allowed", detector.false_alarms_per_week])
             figures["smallest_change"] = smallest = dict(zip(detector.inputs, self.spec.smallest, strict=True))
             parts += [*self._comparison(features, labels), *self._sensitivity(smallest)]
-        parts = [Note(f"{text}.", headline=True), *notes, Table("Alerts", ["Figure", "Value"], rows), *parts]
+        parts = [
+            Note(f"{text}.", headline=True, verdict=True),
+            *notes,
+            Table("Alerts", ["Figure", "Value"], rows),
+            *parts,
+        ]
         return Section(f"Detector {self.name}", parts, figures)
 
     def _charts(self, scores: Floats, active: Bools, labels: Labels) -> list[Note | Table | Chart]:
@@ -123,7 +128,14 @@ class DetectorReport(Struct, frozen=True):
         how = f"Measured over {len(signals):,} steps on {subject}, with each method's level chosen in hindsight."
         if not self.trained_on:
             how += " To compare with the classic detector, give the history that this one was trained on too."
+        caught = curves["this detector"].caught_within(budget)
+        verdict = (
+            f"Held to {budget:g} false alarm{'s' * (budget != 1)} a week, {self.name} catches "
+            f"{f'{caught:.0f}%' if caught else 'none'} of the {'labelled' if labels.events else 'made-up'} events."
+        )
+        advice = " Do not rely on it: give it other sensors, or allow more false_alarms_per_week."
         return [
+            Note(verdict + advice * (not caught), warning=not caught, verdict=True),
             Chart("Events caught against false alarms", traces, "False alarms a week", "Caught (%)"),
             Table(
                 f"Caught with at most {budget:g} false alarm{'s' * (budget != 1)} a week",

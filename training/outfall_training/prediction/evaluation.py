@@ -17,7 +17,7 @@ from outfall.site import Site
 from outfall.times import HOUR, format_time, roughly
 from outfall_training.backtest import Backtest, Predicted
 from outfall_training.prediction.task import FEWEST, predicted_measurements, prediction_task
-from outfall_training.report.parts import Chart, Note, Section, Table, Trace
+from outfall_training.report.parts import Chart, Note, Section, Table, Trace, format_cell
 from outfall_training.tables import counted
 from outfall_training.training_set import training_period
 
@@ -59,7 +59,7 @@ class PredictionReport:
             text = (
                 f"No measurement of {self._target.name} falls on a step that {name} answered, so it cannot be scored."
             )
-            return Section(title, [Note(text, warning=True), *self._chart()], {"scored": 0})
+            return Section(title, [Note(text, warning=True, verdict=True), *self._chart()], {"scored": 0})
         rows, measured = scored.row, scored.value
         baseline, guesses = self.no_model(rows)
         own, naive = accuracy(measured, predicted.value[rows]), accuracy(measured, guesses)
@@ -72,11 +72,16 @@ class PredictionReport:
         models = {"The stack, as published by the device": own, "The classic stack": stack}
         models |= {f"No model: {baseline}": naive} | {f"Learner: {one}": found for one, found in learners.items()}
         table = Table(
-            "Accuracy, all on the same measurements",
+            f"{name}: accuracy, all on the same measurements",
             ["Model", "R²", "MAPE, %", f"RMSE, {self._target.tag.unit}".strip(", ")],
             [[label, one.r2, one.mape, one.rmse] for label, one in models.items() if one],
+            is_appendix=True,
         )
-        notes = [_verdict(name, own, naive, baseline, len(rows)), _coverage(covered, predicted.degraded[rows])]
+        miss = f"{format_cell(float(np.abs(predicted.value[rows] - measured).mean()))} {self._target.tag.unit}".strip()
+        worth = "is no better than" if own.rmse >= _NO_BETTER * naive.rmse else "does better than"
+        plain = f"{name} {worth} going by {baseline}. It was off by {miss} on average."
+        notes = [_comparison(name, own, naive, baseline, len(rows)), _coverage(covered, predicted.degraded[rows])]
+        notes.append(Note(plain, verdict=True))
         return Section(title, [*notes, *self._chart(), table], figures)
 
     def no_model(self, rows: Ints) -> tuple[str, Floats]:
@@ -153,7 +158,7 @@ def _refitted_classic(name: str, run: Backtest, rows: Ints) -> Floats | None:
     return None
 
 
-def _verdict(name: str, own: Accuracy, naive: Accuracy, baseline: str, measurements: int) -> Note:
+def _comparison(name: str, own: Accuracy, naive: Accuracy, baseline: str, measurements: int) -> Note:
     over = counted(measurements, "measurement")
     errors = f"its RMSE over {over} is {own.rmse:.3g}, and going by {baseline} gives {naive.rmse:.3g}"
     doubt = " So few measurements prove little." if measurements < _FEW else ""

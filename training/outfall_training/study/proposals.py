@@ -8,13 +8,13 @@ import numpy as np
 
 from outfall.engine.blocks import Floats, Ints
 from outfall.errors import OutfallError
-from outfall_training.report.page import format_cell, write_report
-from outfall_training.report.parts import Chart, Note, Section, Table, Trace
+from outfall_training.report.page import write_report
+from outfall_training.report.parts import Chart, Note, Section, Table, Trace, format_cell
 from outfall_training.study.model import Outcomes, Study
 from outfall_training.study.review import weak_model_warning
 from outfall_training.study.space import Constraints, SearchSpace
 from outfall_training.study.trials import Variable, require_column
-from outfall_training.tables import write_csv
+from outfall_training.tables import counted, write_csv
 
 _GENERATIONS, _CHILDREN, _SURVIVORS = 80, 400, 150  # a search then takes seconds
 _TRIAL_PARENTS = 0.25  # of the parents are real trials, so that the search does not stay on one hill
@@ -108,6 +108,10 @@ def propose(
 def _review(study: Study, goals: Floats, rules: list[str], settings: Floats, estimates: Outcomes) -> Section:
     aimed = np.flatnonzero(goals).tolist() or list(range(len(goals)))
     notes = [
+        Note(
+            f"The model proposes {counted(len(settings), 'setting')}. Each is a prediction until you try it.",
+            verdict=True,
+        ),
         *(note for target in aimed for note in weak_model_warning(study, target)),
         _aims(study.trials.targets, goals),
         *([Note(f"Conditions: {'; '.join(rules)}.")] if rules else []),

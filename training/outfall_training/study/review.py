@@ -6,7 +6,7 @@ import numpy as np
 
 from outfall.engine.blocks import Floats
 from outfall_training.report.page import write_report
-from outfall_training.report.parts import Chart, Note, Section, Table, Trace
+from outfall_training.report.parts import Chart, Note, Section, Table, Trace, format_cell
 from outfall_training.study.comparing import LearnerComparison
 from outfall_training.study.model import Study
 from outfall_training.study.trials import Trials, Variable, describe_sum, find_sums
@@ -57,12 +57,18 @@ def _target_section(study: Study, target: int, comparison: LearnerComparison) ->
         "with all tuning inside the folds. As the best of several, the top row flatters a little."
     )
     rows: list[list[str | float | None]] = [[name, *_figures(comparison, name)] for name in comparison.held_out]
+    r2, miss = study.scores[target].r2, format_cell(float(np.abs(held_out[0] - task.measured).mean()))
+    verdict = (
+        f"The model explains {max(r2, 0):.0%} of how {column.name} varied, in trials that it had not seen, and was off "
+        f"by {miss} on average.{' That is too little to act on.' * (r2 < WEAK)}"
+    )
     ends = np.array([task.measured.min(), task.measured.max()])
     traces = [Trace("Trials", task.measured, held_out[0], "dots"), Trace("Exact", ends, ends)]
     parts: list[Note | Table | Chart] = [
+        Note(verdict, verdict=True),
         *weak_model_warning(study, target),
         Note(summary),
-        Table("Leaderboard", ["Learner", "R²", "RMSE", "MAPE, %"], rows),
+        Table(f"Leaderboard for {column.label}", ["Learner", "R²", "RMSE", "MAPE, %"], rows, is_appendix=True),
         Chart("Predicted out of sample, against measured", traces, f"Measured {column.label}", "Predicted"),
     ]
     return Section(column.label, [*parts, *_influences(study, target, task.settings)])

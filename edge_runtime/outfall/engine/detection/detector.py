@@ -159,8 +159,8 @@ class EventDetector:
 
 def _in_words(site: Site, moved: list[dict[str, Any]]) -> str:
     phrases = [
-        f"{site.title(one['tag'])} {one['direction']} {abs(one['change']):g} {one['unit']}".rstrip()
-        + f" to {one['value']:.4g}"
+        f"{site.title(one['tag'])} {one['direction']} by {abs(one['change']):g} {one['unit']}".rstrip()
+        + f" (now {one['value']:.4g})"
         for one in moved[:_SENSORS_IN_MESSAGE]
     ]
     more = f" and {len(moved) - len(phrases)} more" if len(moved) > len(phrases) else ""

@@ -1,0 +1,1 @@
+"""The month's report, from what a device really said."""
