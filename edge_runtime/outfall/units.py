@@ -9,7 +9,10 @@ _SYMBOL = (
     r"(?:[numμckMh]?(?:g|l|m|s|v|a|w|wh|pa|bar|mol|eq|hz|mhos?)|nm3|t|d|h|hr|min|sec|day|dag|ft|gal|lbs?|psig?|rpm"
     r"|ntu|fnu|ftu|fau|pp[mbt]|psu|mgd|gpm|cfs|s?cfm|mld|su|s\.u\.|cfu|mpn|kbe|(?:°|deg\.? ?)[cf]|%(?: ?sat)?)[23]?"
 )
-_UNIT = rf"(?i){_SYMBOL}(?:[ -]?(?:n|p|o2))?(?: ?/ ?(?:100 ?)?{_SYMBOL}| {_SYMBOL}-\d)*(?: (?:as )?\(?\w{{1,5}}\)?)?|-"
+_BARE_UNIT = rf"(?i:{_SYMBOL}(?:[ -]?(?:n|p|o2))?(?: ?/ ?(?:100 ?)?{_SYMBOL}| {_SYMBOL}-\d)*)"
+_UNIT = rf"{_BARE_UNIT}(?i: (?:as )?\(?\w{{1,5}}\)?)?|-"
+_SPECIES = r"(?:(?:Ca|Cl|Fe|Mg|Mn|Al|Na|Si|Zn|Cu|Pt|Co|[CHNOPSK])\d?)+(?:-[NP])?|[BC]OD|TSS|T[NP]"
+_UNIT_OF_A_NUMBER = rf"{_BARE_UNIT}(?: (?i:as \w{{1,5}})| \(?(?:{_SPECIES})\)?)?"
 _LONGEST = 30  # characters; a longer text is a remark
 
 # Letter case matters in one place: M is mega and m is milli. The exception is a concentration in capitals, as labs
@@ -42,6 +45,12 @@ _FACTOR = r"(/)?[\s(]*(?:((?:\d+ ?)?[^\W\d_]+|°[cf])\^?(-?\d(?!\d))?|(\d+(?:\.\
 @lru_cache(maxsize=256)
 def is_unit(text: str) -> bool:
     return len(text) <= _LONGEST and re.fullmatch(_UNIT, _normalise(text)) is not None
+
+
+@lru_cache(maxsize=256)
+def is_only_a_unit(text: str) -> bool:
+    """For what follows a number, where any word but a substance may change its meaning: `mg/L N`, not `mg/L max`."""
+    return len(text) <= _LONGEST and re.fullmatch(_UNIT_OF_A_NUMBER, _normalise(text)) is not None
 
 
 def same_unit(first: str, second: str) -> bool:

@@ -13,7 +13,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from outfall.units import is_unit, same_unit
+from outfall.units import is_only_a_unit, same_unit
 
 BELOW, ABOVE = -1, 1  # how a value is censored: the truth lies that way from a limit
 
@@ -34,7 +34,9 @@ _YES_NO = {
 }
 _STATES = _YES_NO | {"on": True, "off": False}
 NO_VALUE = re.compile(r"|[-+]?(?:nan|inf|infinity)|null|none|n/?a|unknown|unavailable")
-_NOT_DETECTED = re.compile(r"[<≤].*|n\.?[dn]\.?|b\.?[dq]\.?l\.?|no[tn].?detect(?:ed)?|below.*")
+_NOT_DETECTED = re.compile(
+    r"[<≤].*|n\.?[dn]\.?|b\.?[dq]\.?l\.?|no[tn].?detect(?:ed)?|nil|absent|(?:present )?below.*|less ?than.*"
+)
 
 _FAILURE = re.compile(
     r"bad|uncertain|invalid|fail|(?<!de)fault|\berr|err\b|error|time ?out|suspect|questionable|doubtful|calib|maint"
@@ -78,7 +80,7 @@ def parse_number(text: str, decimal: str | None = None) -> Number:
         bound, sign, digits, exponent, suffix = match.groups("")
         qualifier = suffix.lower()
         has_unit = qualifier not in _QUALIFIERS
-        if (not has_unit or is_unit(suffix)) and (digits := _with_point(digits, decimal, bool(exponent))):
+        if (not has_unit or is_only_a_unit(suffix)) and (digits := _with_point(digits, decimal, bool(exponent))):
             value = float(("-" if suffix == "-" else sign) + digits + exponent)
             censored = BELOW if qualifier == "u" else _BOUNDS.get(bound[:1], 0)
             return Number(value, censored, suffix if has_unit else "") if math.isfinite(value) else Number(math.nan)
@@ -138,12 +140,14 @@ def _quality(text: str) -> Quality | None:
     word = _NO_FAILURE.sub("ok", _as_words(text))
     if word in ("u", "uj") or _NOT_DETECTED.fullmatch(word):
         return Quality.BELOW_LIMIT
-    if _BOUNDS.get(word[:1]) == ABOVE:
+    if _BOUNDS.get(word[:1]) == ABOVE or re.match("(?:present )?above|greater ?than", word):
         return Quality.ABOVE_RANGE
     if _SURELY_GOOD.match(word):
         return Quality.GOOD
     if _FAILURE.search(word) or _REJECTED.search(word):
         return Quality.BAD
+    if (several := re.split(r"[:;,'\[\]]+", word))[1:] and (worst := max(_quality(one) or 0 for one in several)):
+        return Quality(worst)  # as in `A:<`
     return Quality.GOOD if _GOOD.fullmatch(word) else None
 
 

@@ -75,12 +75,13 @@ def test_init_drafts_a_site_that_trains_as_it_is(exports, tmp_path):
     assert (site.name, site.timezone, site.step) == ("north-works", "Europe/Berlin", HOUR)
     assert {name: (tag.column, tag.sheet, tag.unit, tag.lab_delay) for name, tag in site.tags.items()} == {
         "ph": ("pH", None, "", None),
-        "scada_nh4": ("NH4", "scada-*", "", None),
+        "scada_nh4": ("NH4", None, "", None),
         "outlet_nh4": ("NH4", "Outlet", "", DAY),
         "trubung_1": ('Trübung "1" (NTU)', None, "NTU", None),
         "inlet_cod": ("COD", "Inlet", "mg/l", DAY),
         "outlet_cod": ("COD", "Outlet", "", DAY),
     }
+    assert site.tags["scada_nh4"].beside == "Row"
     assert -999 in site.tags["trubung_1"].missing
     assert (
         site.predictions["outlet_cod_now"].inputs == site.detectors["water"].inputs == ("ph", "scada_nh4", "trubung_1")

@@ -128,7 +128,7 @@ def test_an_unknown_zone_is_refused_unless_it_is_the_sites(read, pairs):
 def test_a_date_is_read_rightly_or_refused(days, spelling):
     truth = {day.strftime(spelling): parse_time(day.isoformat()) for day in days}
     try:
-        assert read_dates(truth, None, "here") == truth
+        assert read_dates(truth, None, "here")[0] == truth
     except OutfallError as error:
         assert "date_order" in str(error)
 

@@ -1,5 +1,6 @@
 """The site file: one TOML file that serves training and the device."""
 
+from outfall.site.files import FileSettings, Meaning
 from outfall.site.limits import Alternative, Limit, Load, Season
 from outfall.site.loading import load_site, site_files
 from outfall.site.notify import Rule
@@ -31,11 +32,13 @@ __all__ = [
     "Composite",
     "Detector",
     "Device",
+    "FileSettings",
     "Format",
     "Keys",
     "Limit",
     "Load",
     "Maintenance",
+    "Meaning",
     "Prediction",
     "Rule",
     "Scale",

@@ -1,6 +1,8 @@
 """Reading a site file, with errors that name the key at fault."""
 
+import re
 import tomllib
+import unicodedata
 from pathlib import Path
 from types import UnionType
 from typing import Any, get_args, get_origin
@@ -13,6 +15,11 @@ from outfall.errors import OutfallError, suggest
 from outfall.site.schema import Site
 
 _LARGEST_FILE = 10_000_000
+# tomllib's memory grows with the square of a key's parts. This is compiled only for a line with that many points.
+_MOST_PARTS = 64
+_LONG_KEY = (
+    rf"""(?<![\w-])(?:(?:[\w-]++|"(?:[^"\\\n]|\\.){{0,200}}+"|'[^'\n]{{0,200}}+')[ \t]*+\.[ \t]*+){{{_MOST_PARTS}}}"""
+)
 
 
 def load_site(path: Path) -> Site:
@@ -20,7 +27,7 @@ def load_site(path: Path) -> Site:
     if path.stat().st_size > _LARGEST_FILE:
         raise OutfallError(f"{path} is over 10 MB, so it is no site file; check the order of the arguments")
     try:
-        return site_from_tables(tomllib.loads(path.read_text("utf-8-sig")), path.parent)
+        return site_from_tables(_parse(path.read_text("utf-8-sig")), path.parent)
     except (UnicodeDecodeError, tomllib.TOMLDecodeError, RecursionError) as error:
         raise OutfallError(f"{path} {_unreadable(path, error)}") from None
     except ValueError as error:
@@ -39,6 +46,22 @@ def site_files(path: Path) -> list[Path]:
     if not found:
         raise OutfallError(f"{path} holds no site files (*.toml)")
     return found
+
+
+def _parse(text: str) -> dict[str, Any]:
+    lines = text.split("\n")
+    for number, line in enumerate(lines, 1):
+        if line.count(".") >= _MOST_PARTS and re.search(_LONG_KEY, line):
+            raise ValueError(f"line {number} has a key of over {_MOST_PARTS} parts, which no site file needs")
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"line (\d+), column (\d+)", str(error))
+        character = lines[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+        if character.isascii():
+            raise
+        name = unicodedata.name(character, "character").lower()
+        raise ValueError(f"there is a {name} (U+{ord(character):04X}) at {place and place[0]}; type it again") from None
 
 
 def _unreadable(path: Path, error: Exception) -> str:

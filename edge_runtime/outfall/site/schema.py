@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from outfall.errors import suggest
+from outfall.site.files import DateOrder, FileSettings, Meaning, check_encoding
 from outfall.site.formula import parse_formula, tags_in
 from outfall.site.limits import Alternative, Limit
 from outfall.site.notify import Rule
@@ -32,9 +33,12 @@ class Site(Struct, frozen=True, omit_defaults=True):
     step: Duration
     tags: dict[str, Tag]
     timezone: str = "UTC"
-    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    date_order: DateOrder | None = None
     decimal: Literal[".", ","] | None = None
     good_quality: tuple[str | int, ...] = ()
+    encoding: str | None = None
+    qualifiers: dict[str, Meaning] = {}
+    files: dict[str, FileSettings] = {}
     broker: Broker = Broker()
     device: Device = Device()
     formats: dict[str, Format] = {}
@@ -55,6 +59,7 @@ class Site(Struct, frozen=True, omit_defaults=True):
             if not (name.strip() and name.isprintable() and len(name) <= _LONGEST_NAME):
                 raise ValueError(f"the name {name[:40]!r} must be 1 to {_LONGEST_NAME} printable characters")
         self._check_timezone()
+        check_encoding(self.encoding)
         check_earlier_names(self.tags)
         self._check_references()
         self._settle_formulas()
@@ -147,7 +152,9 @@ class Site(Struct, frozen=True, omit_defaults=True):
 
     def as_modelled(self) -> "Site":
         """Only what shapes the models' outputs: no broker, topics, columns, limits or keys."""
-        unrouted: dict[str, None] = dict.fromkeys(["topic", "field", "format", "scale", "column", "sheet", "point"])
+        unrouted: dict[str, None] = dict.fromkeys(
+            ["topic", "field", "format", "scale", "column", "sheet", "beside", "point"]
+        )
         return Site(
             self.name,
             self.step,

@@ -81,6 +81,7 @@ class Tag(Struct, frozen=True, omit_defaults=True):
 
     column: str | None = None
     sheet: str | None = None
+    beside: str | None = None  # a column that only its table has
     point: str | None = None  # the sample point, in a long table
 
     lab_delay: Duration | None = None

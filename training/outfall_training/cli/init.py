@@ -12,7 +12,7 @@ from outfall.errors import OutfallError
 from outfall.files import write_atomically
 from outfall.payloads.discovery import Field, Survey, match_columns
 from outfall.protocol.topics import topic_restorer
-from outfall.site import SPARKPLUG, Broker, Site, Tag
+from outfall.site import SPARKPLUG, Broker, FileSettings, Site, Tag
 from outfall.times import DAY, SECOND, Duration, to_datetime
 from outfall_training.drafting.columns import slug
 from outfall_training.drafting.draft import Draft, draft_site
@@ -31,6 +31,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--date-order", choices=["dmy", "mdy", "ymd"], help="for dates that read both ways")
     parser.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="for numbers that read both ways")
     parser.add_argument("--good-quality", action="append", default=[], metavar="CODE", help="a code that means good")
+    parser.add_argument("--encoding", help="of files that are not in UTF-8, UTF-16 or Windows-1252, such as gbk")
+    parser.add_argument("--header-row", type=int, metavar="N", help="the row that names the columns")
+    parser.add_argument("--layout", choices=["wide", "long", "sideways"], help="default: by the table's shape")
+    for part in "time", "name", "value":
+        parser.add_argument(f"--{part}-column", metavar="HEADING", help=f"the column that holds each row's {part}")
     parser.add_argument("--listen", metavar="URL", help="take topics, or with no HISTORY the tags, from this broker")
     parser.add_argument("--topic", action="append", metavar="FILTER", help="what to listen to; default: #")
     parser.add_argument("--for", dest="duration", type=duration, default="30s", help="how long to listen; default: 30s")
@@ -49,7 +54,10 @@ def run(arguments: Namespace) -> None:
         step = Duration(DAY) if arguments.step is None else arguments.step
         broker = Broker(arguments.listen) if arguments.listen else Broker()
         conventions = timezone, arguments.date_order, arguments.decimal, tuple(arguments.good_quality)
-        site = Site(name, step, {"tag": Tag()}, *conventions, broker=broker)
+        columns = {part: getattr(arguments, f"{part}_column") for part in ("time", "name", "value")}
+        given = FileSettings(header_row=arguments.header_row, layout=arguments.layout, **columns)
+        files = {} if given == FileSettings() else {"export": given}
+        site = Site(name, step, {"tag": Tag()}, *conventions, encoding=arguments.encoding, files=files, broker=broker)
     except ValueError as error:
         raise OutfallError(str(error)) from None
     if not arguments.history:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 from msgspec.structs import replace
 
 from outfall.errors import OutfallError
@@ -14,6 +14,8 @@ from outfall.payloads.discovery import Field
 from outfall.site import Site, Tag
 from outfall.times import DAY, HOUR, MINUTE, SECOND, Duration, roughly
 from outfall_training.drafting.columns import DraftColumn, survey_columns
+from outfall_training.drafting.conventions import with_conventions
+from outfall_training.history.reading import remark_on_zeros
 from outfall_training.history.sources import open_sources
 
 _ROUND = {100: (1, 2, 5), SECOND: (1, 2, 5, 10, 15, 20, 30), MINUTE: (1, 2, 3, 5, 6, 10, 15, 20, 30)}
@@ -22,6 +24,7 @@ _MOST_STEPS = 2_000_000  # so that training on the draft fits a laptop's memory
 _MOST_PREDICTIONS, _MOST_INPUTS, _MOST_DETECTOR_INPUTS = 4, 24, 6  # a draft that is quick to train, and to read
 _FEWEST_RESULTS, _FEWEST_STEPS = 30, 500  # with fewer, a prediction or a detector is drafted as a comment
 _USUAL_SILENCES = 3.5  # the device waits so many of a tag's usual intervals by itself
+_INLET = re.compile(r"(?<![a-z])(in|inf|influent|inlet|inflow|raw|zulauf|entree|entrada)(?![a-z])|_e$")
 _OUTLET = re.compile(r"eff|(?<![a-z])(out|final|ablauf|sortie|salida)|_s$")
 WATER_QUALITY = re.compile(
     r"(?<![a-z])((ph|cl|do|ec|orp|toc|tss|nh|no|po|uv)(?![a-z])|turb|tr(ue|u)b|cond|leit|chlor|redox|ammon|nitr|cod|oxy)"
@@ -48,7 +51,14 @@ class Draft(Struct, frozen=True):
         return [column for column in self.tags if not column.is_lab]
 
     def text(self) -> str:
-        tables = [self._top(), self._broker(), *map(self._tag, self.tags), self._left_out(), *self._models()]
+        tables = [
+            self._top(),
+            *self._files(),
+            self._broker(),
+            *map(self._tag, self.tags),
+            self._left_out(),
+            *self._models(),
+        ]
         return "\n\n".join(filter(None, ("\n".join(lines) for lines in tables))) + "\n"
 
     def _top(self) -> Iterator[str]:
@@ -56,9 +66,17 @@ class Draft(Struct, frozen=True):
         yield entry("name", self.site.name)
         yield entry("timezone", self.site.timezone, 'for times that carry no zone, such as "Europe/Berlin"')
         yield entry("step", str(self.site.step), "readings are averaged, and models run, once a step")
-        for key in "date_order", "decimal", "good_quality":
+        for key in "date_order", "decimal", "good_quality", "encoding":
             if value := getattr(self.site, key):
                 yield entry(key, value)
+        if self.site.qualifiers:
+            meanings = ", ".join(f"{_quote(text)} = {_quote(one)}" for text, one in self.site.qualifiers.items())
+            yield f'qualifiers = {{ {meanings} }}  # found after numbers: put in "<", ">" or "=" to use those values'
+
+    def _files(self) -> Iterator[Iterator[str]]:
+        for name, settings in self.site.files.items():
+            title = f"[files.{name}]  # for every table that has the columns named here"
+            yield iter([title, *(entry(key, value) for key, value in to_builtins(settings).items())])
 
     def _broker(self) -> Iterator[str]:
         yield "[broker]  # training needs neither this table nor any topic"
@@ -76,7 +94,7 @@ class Draft(Struct, frozen=True):
         low, high = (float(f"{value:.3g}") for value in np.quantile(column.values, [0.01, 0.99]))
         summary = f"{len(column.times):,} readings, about every {roughly(column.interval)}, mostly {low:g} to {high:g}"
         yield f"[tags.{table_key(column.tag)}]  # {summary}"
-        entries = {"column": column.channel.name, "sheet": column.sheet, "point": column.point}
+        entries = {"column": column.channel.name, "sheet": column.sheet, "beside": column.beside, "point": column.point}
         yield from (entry(key, value) for key, value in (entries | {"unit": column.channel.unit}).items() if value)
         if "ph" in column.tag.split("_") and low >= 0 and high <= 14:
             yield entry("sensor_range", [0, 14])
@@ -105,7 +123,7 @@ class Draft(Struct, frozen=True):
         ready = [lab for lab in labs if self._inputs(lab) and len(lab.times) >= _FEWEST_RESULTS][:_MOST_PREDICTIONS]
         watched = self._detector_inputs()
         can_detect = bool(watched) and min(self._steps_with_readings(column) for column in watched) >= _FEWEST_STEPS
-        targets = ready or labs[:1] or watched[:1]
+        targets = ready or labs[:1] or _outlet_first(watched)[:1]
         for target in targets:
             yield _commented(self._prediction(target), bool(ready) or not can_detect)
         if watched:
@@ -146,7 +164,7 @@ class Draft(Struct, frozen=True):
         for kind in WATER_QUALITY, _OUTLET:
             if len(narrower := [column for column in watched if kind.search(column.tag)]) >= 2:
                 watched = narrower
-        return watched[:_MOST_DETECTOR_INPUTS]
+        return ([column for column in watched if not _INLET.search(column.tag)] or watched)[:_MOST_DETECTOR_INPUTS]
 
     def _steps_with_readings(self, column: DraftColumn) -> int:
         return 1 + int(np.count_nonzero(np.diff(column.times // self.site.step)))
@@ -160,7 +178,10 @@ def draft_site(site: Site, exports: Sequence[Path], *, keep_step: bool = False) 
     draft = Draft(site if keep_step else replace(site, step=_choose_step(columns)), columns, notes)
     if not draft.tags:
         raise OutfallError(f"no column of {exports[0]} holds numbers that change; export the plant's readings")
-    return draft
+    for tag in draft.tags:
+        notes += [f"{tag.tag} {remark}" for remark in remark_on_zeros(tag.values)]
+        notes += [f"{tag.tag}: numbers followed by {text!r} are dropped; see `qualifiers`" for text in tag.unread]
+    return replace(draft, site=with_conventions(draft.site, sources, draft.tags))
 
 
 def _choose_step(columns: list[DraftColumn]) -> Duration:
@@ -174,7 +195,14 @@ def _choose_step(columns: list[DraftColumn]) -> Duration:
 
 
 def _outlet_first(columns: list[DraftColumn]) -> list[DraftColumn]:
-    return sorted(columns, key=lambda column: (not _OUTLET.search(column.tag), not WATER_QUALITY.search(column.tag)))
+    return sorted(
+        columns,
+        key=lambda column: (
+            not _OUTLET.search(column.tag),
+            bool(_INLET.search(column.tag)),
+            not WATER_QUALITY.search(column.tag),
+        ),
+    )
 
 
 def _prediction_name(target: DraftColumn) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -18,6 +18,7 @@ from outfall_training.history.roles import bare
 from outfall_training.history.series import CellStatus
 from outfall_training.history.timeline import NO_TIME, Timeline
 from outfall_training.tables import Numbers, Sheet, fold
+from outfall_training.tables.header import tidy_cell
 
 _NO_REMARK = ("", "-", "none", "n/a")
 _OPC_GOOD = (192, 216)  # with or without a local override; the last two bits say whether a limit is reached
@@ -31,6 +32,7 @@ class QualityColumn:
     site: Site
     column: int
     may_be_data: bool = False  # `Pump status` beside `Pump` may be a reading in its own right
+    usual_code: int | None = None  # once it has been taken as good for want of any other sign
 
     @property
     def is_opc(self) -> bool:
@@ -46,7 +48,9 @@ class QualityColumn:
         codes = {cell: code for cell in counts if (code := _code(fold(cell))) is not None}
         filled = [cell for cell in counts if cell.strip()]
         qualities = self._word_qualities([cell for cell in filled if cell not in codes], next(iter(counts), ""))
-        if chosen := {fold(str(code)) for code in self.site.good_quality} & set(map(fold, counts)):
+        good = self.sheet.settings.good_quality
+        chosen = {fold(str(code)) for code in good or self.site.good_quality}
+        if chosen & set(map(fold, counts)) or (good and codes and not self.may_be_data):
             others = [c for c in filled if qualities.get(c) not in (Quality.BELOW_LIMIT, Quality.ABOVE_RANGE)]
             qualities |= {cell: Quality.GOOD if fold(cell) in chosen else Quality.BAD for cell in others}
         elif codes:
@@ -74,6 +78,10 @@ class QualityColumn:
     def _good_codes(self, codes: dict[str, int], counts: dict[str, int]) -> Callable[[int], bool]:
         """OPC's codes are known by their values, and others by the heading. Failing that, the commonest is good."""
         found = set(codes.values())
+        if re.search("valid|good", self._heading) and (
+            "%" in self.sheet.headings[self.column].text or max(found) == 100
+        ):
+            return lambda code: code > 0  # the share of the period that had good readings
         if max(found) >= OPC_UA_UNCERTAIN or min(found) < -OPC_UA_UNCERTAIN:
             return lambda code: 0 <= code < OPC_UA_UNCERTAIN
         if any(code & 0xFC in _OPC_GOOD for code in found) or (self.is_opc and len(found) > 1):
@@ -96,6 +104,7 @@ class QualityColumn:
             )
         if len(tally) > 1:
             self._note(f"took the usual code, {'none' if usual is None else usual}, as good; if not, set good_quality")
+        self.usual_code = usual
         return lambda code: code == usual
 
     def _note(self, text: str) -> None:
@@ -134,7 +143,7 @@ class Channel:
 
     def read(self, tag: Tag, blank: float | None = None) -> "ChannelCells":
         """In the order of time. A blank cell is no reading, unless `blank` gives it a value."""
-        times, numbers = self.timeline.times(self.rows), self._numbers(self.column)
+        times, numbers = self.timeline.times(self.rows), self._numbers(self.column, tag.unit or self.unit)
         qualities = np.zeros(len(times), np.int8)
         for column in self.quality_columns:
             qualities = np.maximum(qualities, column.qualities if self.rows is None else column.qualities[self.rows])
@@ -158,24 +167,39 @@ class Channel:
         values[below] *= tag.below_limit
         values[statuses >= CellStatus.NOT_DETECTED] = np.nan
         kept = (numbers.filled | below | (blank is not None)) & (times != NO_TIME)
+        doubtful: Iterable[str] = (
+            self._cells(self.column).filter(kept & (statuses == CellStatus.WORD)) if numbers.unread else []
+        )
+        unread = {cell: numbers.unread[cell] for cell in doubtful if cell in numbers.unread}
         times, values, statuses = times[kept], values[kept], statuses[kept]
         order = slice(None) if (times[1:] >= times[:-1]).all() else np.argsort(times, kind="stable")
         unit = numbers.unit or self.unit
-        return ChannelCells(self, times[order], values[order], statuses[order], numbers.words, unit)
+        return ChannelCells(self, times[order], values[order], statuses[order], numbers.words, unit, unread)
 
-    def _numbers(self, column: int) -> Numbers:
-        return self.sheet.numbers(column, self.timeline.site.decimal, self.rows)
+    @cached_property
+    def units(self) -> list[str]:
+        """One spelling of each unit that its rows name."""
+        if self.unit_column is None:
+            return []
+        cells = self._cells(self.unit_column).filter(self._cells(self.column).is_not_null()).drop_nulls()
+        return list({unit_key(text): text for text in map(tidy_cell, cells.unique().sort()) if text}.values())
+
+    def _cells(self, column: int) -> pl.Series:
+        return self.sheet.columns[column] if self.rows is None else self.sheet.columns[column].gather(self.rows)
+
+    def _numbers(self, column: int, unit: str = "") -> Numbers:
+        site = self.timeline.site
+        return self.sheet.numbers(column, self.sheet.settings.decimal or site.decimal, self.rows, site.qualifiers, unit)
 
     def _in_other_unit(self, wanted: str, filled: Bools) -> Bools:
         if self.unit_column is None:
             return np.zeros_like(filled)
-        cells = self.sheet.columns[self.unit_column]
-        cells = cells if self.rows is None else cells.gather(self.rows)
+        cells = self._cells(self.unit_column)
         units = {text: unit_key(text) for text in cells.filter(filled).drop_nulls().unique().sort() if fold(text)}
         if len(set(units.values())) <= 1:
             return np.zeros_like(filled)
         if unit_key(wanted) not in units.values():
-            raise OutfallError(f"{self} comes in {' and '.join(units)}; set the tag's unit to the one to use")
+            raise OutfallError(f"{self} comes in {' and '.join(self.units)}; set the tag's unit to the one to use")
         others = [text for text, unit in units.items() if unit != unit_key(wanted)]
         return cells.is_in(others).fill_null(False).to_numpy()
 
@@ -190,3 +214,4 @@ class ChannelCells:
     statuses: Ints
     words: list[str]
     unit: str
+    unread: dict[str, str]  # as in `Numbers`

@@ -2,54 +2,49 @@
 
 import re
 from bisect import bisect
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 
 from outfall.errors import OutfallError
+from outfall.times import DAY
 from outfall_training.history import roles
 from outfall_training.history.channel import Channel, QualityColumn
+from outfall_training.history.shape import LongColumns, Shape
 from outfall_training.history.timeline import Timeline
+from outfall_training.history.timestamps import read_stamps
 from outfall_training.tables import Heading, Sheet, fold
-from outfall_training.tables.header import NUMBER, split_unit, tidy_cell
+from outfall_training.tables.header import has_columns, split_unit, tidy_cell
+from outfall_training.tables.sheet import sample
 
 _MOST_SERIES = 20_000  # as many as a wide table may have columns
-_STREAM = re.compile("influent|effluent|inlet|outlet|zulauf|ablauf", re.IGNORECASE)
 # Where a heading may divide into a name and a suffix, as `NH4_qc` and `nh4Quality` do.
 _WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z\d])(?=[A-Z])")
 
 
-def find_channels(sheet: Sheet, timelines: list[Timeline]) -> list[Channel]:
-    """A sheet is long if it has a column of names, and either a column headed as the value or only one of numbers.
-
-    Names are known by their heading, or else by telling apart rows that share a time. Any other sheet is wide. In
-    both layouts, columns that name sample points split each quantity into a channel for each point.
-    """
+def find_channels(sheet: Sheet, timelines: list[Timeline]) -> tuple[Shape, list[Channel]]:
     timed = {column for timeline in timelines for column in timeline.columns}
     _name_blank_headings(sheet, timed if timelines[1:] else set())
     free = [column for column, heading in enumerate(sheet.headings) if column not in timed and heading.text]
-    numeric = [column for column in free if any(map(NUMBER.fullmatch, sheet.samples[column]))]
-    textual = [column for column in free if column not in numeric and sheet.samples[column]]
-    timeline, values = _best_timeline(timelines), roles.having(sheet, roles.VALUE, free)
-    names = roles.having(sheet, roles.NAME + (roles.VAGUE_NAME if values else []), textual)
-    identifiers = [column for column in numeric if _holds_identifiers(sheet, column)]
-    names += roles.having(sheet, roles.NAME[:3] + roles.IDENTIFIER, identifiers)  # a tag, variable or parameter
-    points = [c for c in roles.having(sheet, roles.POINT, free) if c in textual or _holds_identifiers(sheet, c)]
-    if names or not values:
-        points += [c for c in textual if c not in names + points and _names_sample_points(sheet, c)]
-    readings = [c for c in numeric if c not in names + points and not roles.having(sheet, roles.QUALITY, [c])]
-    separating = _separating_column(timeline, names[:1] + points, textual, values + readings)
-    if len(readings) <= 1 and not names:
-        names = separating or (points[-1:] if values else [])
-    points = [column for column in points + separating if column not in names[:1]]
-    if names and (values or len(readings) == 1):
-        return list(_long_channels(timeline, names, values or readings, points, free))
+    if sheet.settings.time:
+        timelines = [
+            each for each in timelines if has_columns([sheet.headings[each.date[0]].text], [sheet.settings.time])
+        ]
+    timeline = _best_timeline(timelines)
+    shape = Shape(timeline, free)
+    numeric, points = shape.numeric, shape.points
+    if shape.long:
+        return shape, list(_long_channels(timeline, shape.long, points, free))
     channels = list(_wide_channels(timelines, [column for column in free if column not in points], numeric))
     if not points:
-        return channels
-    return [replace(channel, rows=rows, points=keys) for keys, rows in _groups(sheet, points) for channel in channels]
+        return shape, channels
+    return shape, [
+        replace(channel, rows=rows, points=keys) for keys, rows in _groups(sheet, points) for channel in channels
+    ]
 
 
 def _name_blank_headings(sheet: Sheet, own_times: set[int]) -> None:
@@ -65,19 +60,20 @@ def _name_blank_headings(sheet: Sheet, own_times: set[int]) -> None:
             sheet.headings[column] = Heading(f"{sheet.headings[column - 1].name} quality")
 
 
-def _names_sample_points(sheet: Sheet, column: int) -> bool:
-    cells = sheet.samples[column]
-    is_full = sheet.columns[column].null_count() * 2 < len(sheet.columns[column])
-    return is_full and sum(bool(_STREAM.search(cell)) for cell in cells) * 2 > len(cells) >= len(set(cells)) * 2 > 2
-
-
-def _holds_identifiers(sheet: Sheet, column: int) -> bool:
-    """Whether numbers identify something, as opposed to a column of readings that is called Sensor."""
-    return all(re.fullmatch(r"\d+|.*[^\d.,e+-].*", cell) for cell in sheet.samples[column])
-
-
 def _best_timeline(timelines: list[Timeline]) -> Timeline:
-    """Of several times for one row: when it was sampled, the end of its period, and one that gives its zone."""
+    """Of several times for one row: when it was sampled, the end of its period, and one that gives its zone.
+
+    Whatever their headings, all else that happens to a sample comes after it was taken.
+    """
+    if not timelines[1:]:
+        return timelines[0]
+    varied = [each for each in timelines if len(set(each.sheet.samples[each.date[0]])) > 1]
+    middles = {
+        each.date[0]: _middle_time(each)
+        for each in varied
+        if not roles.has(each.sheet.headings[each.date[0]], roles.ADMINISTRATIVE)
+    }
+    earliest = min((middle for middle in middles.values() if not np.isnan(middle)), default=np.nan)
 
     def preference(timeline: Timeline) -> tuple[bool, ...]:
         heading, cells = timeline.sheet.headings[timeline.date[0]], timeline.sheet.samples[timeline.date[0]]
@@ -87,29 +83,19 @@ def _best_timeline(timelines: list[Timeline]) -> Timeline:
         is_measured, is_sampled = not roles.has(heading, roles.ADMINISTRATIVE), roles.has(heading, roles.SAMPLED)
         has_clock = timeline.clock is not None or ":" in cells[0]
         is_utc = "utc" in heading.text.lower() or bool(re.search(r":\d\d.*(Z|[+-]\d\d:?\d\d)$", cells[0]))
-        return is_measured, is_full, is_sampled, len(set(cells)) > 1, is_time, is_end, has_clock, is_utc
+        is_early = (
+            is_end or not middles.get(timeline.date[0], np.nan) >= earliest + DAY * 0.6
+        )  # more than a zone's offset
+        return is_measured, is_full, is_sampled, len(set(cells)) > 1, is_early, is_time, is_end, has_clock, is_utc
 
-    return max(timelines, key=preference) if timelines[1:] else timelines[0]
+    return max(timelines, key=preference)
 
 
-def _separating_column(timeline: Timeline, keys: list[int], textual: list[int], values: list[int]) -> list[int]:
-    """A column of words, under any heading, that tells apart rows which otherwise keep sharing their time."""
-    sheet = timeline.sheet
-    notes = roles.having(sheet, roles.QUALITY + roles.UNIT, textual)
-    candidates = [column for column in textual if column not in keys + notes and len(set(sheet.samples[column])) > 1]
-    if not (candidates and values):
-        return []
-
-    def distinct(*columns: int) -> int:
-        cells = [timeline.text.rename("time"), *(sheet.columns[c].rename(str(c)) for c in {*keys, *columns})]
-        return pl.DataFrame(cells).hash_rows().n_unique()
-
-    stamps, readings = distinct(), distinct(values[0])
-    if readings < stamps * 1.3:  # a few corrections or a repeated hour also share times
-        return []
-    candidates.sort(key=lambda column: sheet.columns[column].n_unique())
-    repeating = (column for column in candidates if sheet.columns[column].n_unique() <= max(stamps, readings / 2))
-    return [column for column in repeating if distinct(column) >= readings * 0.9][:1]
+def _middle_time(timeline: Timeline) -> float:
+    with suppress(OutfallError):
+        times = read_stamps(sample(timeline.text), timeline.site, "", timeline.chosen_order)[0]["wall"].drop_nulls()
+        return float(np.median(times)) if len(times) else np.nan
+    return np.nan
 
 
 def _groups(sheet: Sheet, keys: list[int]) -> Iterator[tuple[list[str], pl.Series]]:
@@ -127,14 +113,14 @@ def _groups(sheet: Sheet, keys: list[int]) -> Iterator[tuple[list[str], pl.Serie
     return ((texts, pl.concat(parts).sort()) for texts, parts in groups.values() if any(texts))
 
 
-def _long_channels(
-    timeline: Timeline, names: list[int], values: list[int], points: list[int], free: list[int]
-) -> Iterator[Channel]:
-    sheet = timeline.sheet
+def _long_channels(timeline: Timeline, long: LongColumns, points: list[int], free: list[int]) -> Iterator[Channel]:
+    sheet, names, values, unit = timeline.sheet, long.names, long.values, long.unit
     flags = [QualityColumn(sheet, timeline.site, column) for column in roles.having(sheet, roles.QUALITY, free)]
     flags = [flag for flag in flags if flag.is_opc][:1] or flags
-    flags += [QualityColumn(sheet, timeline.site, c, True) for c in roles.having(sheet, roles.SAMPLE_TYPE, free)]
-    unit, limit = (next(iter(roles.having(sheet, role, free)), None) for role in (roles.UNIT, roles.LIMIT))
+    flags += [
+        QualityColumn(sheet, timeline.site, c, True)
+        for c in roles.having(sheet, roles.SAMPLE_TYPE, free) + long.remarks
+    ]
     for (name, *where), rows in _groups(sheet, [names[0], *points]):
         where = list(filter(None, where))
         value = next((column for column in values if sheet.columns[column].gather(rows).count()), values[0])
@@ -144,7 +130,7 @@ def _long_channels(
         if unit is not None:
             own_unit = tidy_cell(min(sheet.columns[unit].gather(rows).drop_nulls().mode(), default=""))
         own_unit = own_unit or sheet.headings[value].unit
-        yield Channel(name, aliases, own_unit, where, timeline, value, rows, flags, unit, limit)
+        yield Channel(name, aliases, own_unit, where, timeline, value, rows, flags, unit, long.limit)
 
 
 def _wide_channels(timelines: list[Timeline], columns: list[int], numeric: list[int]) -> Iterator[Channel]:
@@ -153,6 +139,7 @@ def _wide_channels(timelines: list[Timeline], columns: list[int], numeric: list[
     units = defaultdict(set)
     for heading in sheet.headings:
         units[heading.group, heading.text].add(heading.unit)
+    spans = Counter(heading.group for heading in sheet.headings if roles.has(heading, roles.VALUE))
     for column in columns:
         heading, timeline = sheet.headings[column], timeline_of[column]
         name = heading.text
@@ -160,7 +147,12 @@ def _wide_channels(timelines: list[Timeline], columns: list[int], numeric: list[
             name = f"{name} ({heading.unit})"
         aliases = [heading.name, re.sub(r"(?i)[ ._]+\(?value ?y?\)?$", "", name), *heading.others]
         aliases += [f"{heading.group} {name}", f"{heading.name} ({heading.unit})", f"{heading.name} [{heading.unit}]"]
-        if roles.has(heading, roles.VALUE):  # its name is above it, or is the file's
+        if heading.meaning:
+            aliases.append(heading.meaning)
+        is_only_value = roles.has(heading, roles.VALUE) and (spans[heading.group] == 1 or not heading.group)
+        if heading.group and not is_only_value and roles.has(Heading(heading.text), roles.STATISTIC):
+            name, aliases = f"{heading.group} {name}", [*aliases, name]
+        elif is_only_value:  # its name is above it, or is the file's
             name, aliases = heading.group or name, [*aliases, name, sheet.name or sheet.path.stem]
         points = [heading.group] if heading.group not in ("", name) else []
         yield Channel(name, aliases, heading.unit, points, timeline, column, quality_columns=flags.get(column, []))

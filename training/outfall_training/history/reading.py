@@ -30,12 +30,15 @@ from outfall_training.history.sources import (
 )
 from outfall_training.report.parts import Note
 from outfall_training.tables import counted, fold, listed
+from outfall_training.tables.header import tidy_cell
+
+_OFTEN_ZERO, _ENOUGH_READINGS = 0.2, 20
 
 
 def read_history(
     site: Site, sources: Sequence[Path | Record], *, until: int | None = None, needs: Iterable[str] | None = None
 ) -> History:
-    """`needs` is the tags that must be found, by default all. Others are read if they are there."""
+    """`needs` is the tags that must be found, by default all, or none if the files are the lab's alone."""
     opened = [
         (Record.load(source) or source) if isinstance(source, Path) and source.is_file() else source
         for source in sources
@@ -48,11 +51,22 @@ def read_history(
         raise OutfallError("give one record at a time; the newest holds all that the device still has")
     reader = _HistoryReader(site, open_sources(paths, site) if paths else [], until)
     needed = set() if records else set(site.tags if needs is None else needs)
+    if needs is None and reader.holds_only_lab_results():
+        needed = set()
     history = History({}, {}, {}, reader.notes)
     for name in site.tags:
         history.readings[name] = Series(np.empty(0, np.int64), np.empty(0))
         if site.tags[name].formula is None and (parts := reader.find(name, name in needed)):
             history.readings[name], history.tallies[name] = reader.combine(name, parts)
+    if (
+        needs is None
+        and not records
+        and (absent := [n for n, tag in site.tags.items() if not (n in history.tallies or tag.formula)])
+    ):
+        reader.notes.append(Note(f"These files hold only lab results, and nothing of {listed(absent)}", warning=True))
+    for name, settings in site.files.items():
+        if paths and not any(source.sheet.settings is settings for source in reader.sources):
+            reader.notes.append(Note(f"files.{name} fits none of these tables"))
     history.labels.update(reader.labels())
     reader.notes.extend(note for source in reader.sources for note in reader.describe(source))
     return with_record(site, history, SiteRecord(site, records[0]), until) if records else history
@@ -67,6 +81,29 @@ class _HistoryReader:
         self._claimed = {fold(tag.column) for tag in site.tags.values() if tag.column}
         self._used: set[Channel] = set()
 
+    def holds_only_lab_results(self) -> bool:
+        tags = self.site.tags.items()
+        kinds = {
+            tag.is_lab
+            for name, tag in tags
+            for one in self.sources
+            if one.serves(tag) and (one.named(tag.column or name) or one.named(name))
+        }
+        return kinds == {True} and not all(tag.is_lab for _, tag in tags)
+
+    def _check_later_exports(self, tag: Tag, column: str, parts: list[ChannelCells]) -> None:
+        """A file that carries on where a tag's own file ends must not be passed over for its name."""
+        patterns = [other.sheet for other in self.site.tags.values() if other.sheet]
+        for source in self.exports if tag.sheet else ():
+            is_like = any(source.sheet.is_like(part.channel.sheet) for part in parts)
+            if is_like and not source.sheet.name and not any(map(source.is_called, patterns)):
+                for channel in find_column([source], column, replace(tag, sheet=None)):
+                    if not any(_differ(channel.read(tag), part) for part in parts):
+                        raise OutfallError(
+                            f"{channel} looks like more of the same, but sheet = {tag.sheet!r} leaves it out; "
+                            "widen `sheet` with a *, put `beside` in its place, or leave the file out"
+                        )
+
     def find(self, name: str, is_needed: bool) -> list[ChannelCells]:
         tag = self.site.tags[name]
         column = tag.column or name
@@ -79,6 +116,7 @@ class _HistoryReader:
                 raise OutfallError(explain_absence(self.sources, column, tag))
             parts = [self._read(name, channel) for channel in exported]
             check_same_quantity(parts)
+            self._check_later_exports(tag, column, parts)
         except OutfallError as error:
             raise OutfallError(f"tags.{name}: {error}") from None
         # Files from `tidy` and `pull` hold steps' means. An export's own readings count before them.
@@ -103,6 +141,7 @@ class _HistoryReader:
         kept, counts = statuses < CellStatus.OTHER_UNIT, np.bincount(statuses, minlength=len(CellStatus)).tolist()
         words = list(dict.fromkeys(word for part in parts for word in part.words))
         series = Series(times[kept], values[kept], censored[kept] if censored[kept].any() else None)
+        self.notes += [Note(f"{name} {remark}", warning=True) for remark in remark_on_zeros(series.values)]
         return series, CellCounts([str(part.channel) for part in parts], counts, words)
 
     def _listed_events(self) -> list[tuple[str, Episode]]:
@@ -147,6 +186,11 @@ class _HistoryReader:
 
     def _read(self, name: str, channel: Channel, is_record: bool = False) -> ChannelCells:
         readings = self._use(channel).read(self.site.tags[name])
+        for cell, text in readings.unread.items():
+            raise OutfallError(
+                f"{channel} holds {tidy_cell(cell)[:60]!r}, and the text after the number is not understood; say "
+                f'what it means in the site file: qualifiers = {{ "{tidy_cell(text)}" = "<" }}, or ">", "=" or "bad"'
+            )
         if self.site.tags[name].composite:
             for row, stamped in enumerate(readings.times.tolist()):
                 sampled = self.site.sampling_time(name, stamped)
@@ -173,6 +217,14 @@ class _HistoryReader:
     def _use(self, channel: Channel) -> Channel:
         self._used.add(channel)
         return channel
+
+
+def remark_on_zeros(values: Floats) -> list[str]:
+    """Historians often store 0 while a probe is off. An on/off signal is rightly 0 for long."""
+    share = np.count_nonzero(values == 0) / max(len(values), 1)
+    if len(values) < _ENOUGH_READINGS or share < _OFTEN_ZERO or np.isin(values[~np.isnan(values)], (0, 1)).all():
+        return []
+    return [f"is 0 in {share:.0%} of its readings; if 0 means no reading, add it to the tag's `missing`"]
 
 
 def _join(episodes: list[Episode]) -> list[Episode]:

@@ -17,10 +17,11 @@ _NOW = "(?:date)?(?:time|date)?(?:utc|local)?"
 
 SAMPLED = _words(r".*(sampl|collect|probe|entnahme|monster|prél[eè]v|muestr|activitystart).*")
 ADMINISTRATIVE = _words(
-    r".*(analy[sz]|receiv|report|export|print|approv|enter|creat|modif|updat|insert|prep|eingang|calib).*"
+    r".*(analy[sz]|receiv|report|export|print|approv|enter|creat|modif|updat|insert|prep|eingang|calib"
+    r"|change|edit|revis|limit|permit|due).*"
 )
 START = _words(rf"(event)?{_NOW}(start|begin|beginn|from|von|onset)(ed)?(at)?{_NOW}")
-END = _words(rf"(event)?{_NOW}(end|ende|stop|finish|until|to|bis)(p?ed)?(at)?{_NOW}")
+END = _words(rf"(event)?{_NOW}(end|ende|stop|finish|until|to|bis)(p?ed)?(at)?{_NOW} .*periodend{_NOW}")
 TIME = _words(rf"(t|ts|tstamp|utc|day|zeitstempel|zeitpunkt|horodatage|sampled|时间|日期) .*({_TIME}).*")
 CLOCK = _words(r"(sample|collection|local)?(time|hour|hr|zeit|uhrzeit|stunde|tijd|hora|heure)(ofday|hhmm|utc)?")
 ZONE = _words(r"tz(cd)? .*timezone(code)? utcoffset ampm")
@@ -51,8 +52,25 @@ QUALITY = _words(
     r"(opc|data|result|lab)?(quality|qualität|qual|qc|qa|status|good|valid|validity|flags?|qualifiers?|questionable|error)"
     r"(code|detail|flag|notation)? dataintegrity|remarkcode|resultdetectionconditiontext|sign|prefix|vorzeichen"
 )
-SAMPLE_TYPE = _words("(sample|qc)type|probenart")
+SAMPLE_TYPE = _words("(sample|qc)type|probenart|activitytype(code)?")
 QUALITY_SUFFIX = [*QUALITY, *_words("q|f|cd|sts")]
+
+STATISTIC = _words(
+    r"(daily|weekly|monthly|mo|wk)?(avg|average|mean|geomean|median|max|maximum|min|minimum|total|value)"
+)
+
+# Agencies build headings from several words, of which these are the telling ones.
+ANALYTE = _words("parameter|analyte|characteristic|determinand|variable|constituent|pollutant")
+PLACE = _words("point|location|site|station|outfall|feature|npdes|permit")
+FACET = _words("fraction|statistic|statisticalbase(short)?")
+REMARK = _words("qualifier|condition|status|remark|censored")
+DETECTION = _words("(detection|quantitation|reporting)limit")
+_LABELS, _CODES = (
+    ("label", "pref", "name", "desc", "description", "text"),
+    ("code", "cd", "notation", "id", "identifier", "no"),
+)
+_NOT_MEASURED = {*_CODES, "limit", "latitude", "longitude", "easting", "northing"}
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W_]+")
 
 EVENT_NAME = _words("(event)?name event|label|description|cause|notes?|comment")
 DETECTOR = _words("detector")
@@ -62,6 +80,44 @@ REAL = _words("(is)?real verdict")
 def bare(text: str) -> str:
     """A heading's letters and digits, in lower case."""
     return re.sub(r"[\W_]+", "", text.casefold())
+
+
+def _parts(heading: Heading) -> list[str]:
+    return [word.casefold() for word in _WORD.findall(heading.name[:100])]
+
+
+def stem(heading: Heading) -> tuple[str, ...]:
+    """A heading's words, without the last ones if they only say that it holds a label or a code."""
+    words = _parts(heading)
+    while words[1:] and words[-1] in (*_LABELS, *_CODES, "nmbr", "number"):
+        words.pop()
+    return tuple(words)
+
+
+def is_code(heading: Heading) -> bool:
+    return any(word in _CODES for word in _parts(heading)[-1:])
+
+
+def is_about_a_value(heading: Heading) -> bool:
+    """Whether its numbers identify, bound or place a measurement. Alone, `NO` is nitric oxide."""
+    return (bool(_NOT_MEASURED.intersection(_parts(heading))) and _parts(heading) != ["no"]) or has(heading, LIMIT)
+
+
+def _fits(words: tuple[str, ...], role: RoleWords) -> bool:
+    return any(word.fullmatch("".join(words[start:])) for start in range(len(words)) for word in role)
+
+
+def ending_in(sheet: Sheet, role: RoleWords, among: Iterable[int]) -> list[int]:
+    """The columns whose stem ends in a role's word, as `determinand.prefLabel` does. Codes come last."""
+    found = (column for column in among if _fits(stem(sheet.headings[column]), role))
+    return sorted(found, key=lambda column: (is_code(sheet.headings[column]), column))
+
+
+def mentioning(sheet: Sheet, role: RoleWords, among: Iterable[int]) -> list[int]:
+    words = {column: tuple(_parts(sheet.headings[column])) for column in among}
+    return [
+        column for column, parts in words.items() if any(_fits(parts[: end + 1], role) for end in range(len(parts)))
+    ]
 
 
 def _rank(heading: Heading, role: RoleWords) -> int | None:

@@ -1,9 +1,10 @@
 """All that a set of files offers, and which part of it a tag means. It includes lists of known events."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from itertools import combinations
 from pathlib import Path
 from typing import Self
 
@@ -17,12 +18,17 @@ from outfall_training.history import roles
 from outfall_training.history.channel import Channel
 from outfall_training.history.layout import find_channels
 from outfall_training.history.series import CellStatus, Episode
+from outfall_training.history.shape import Shape
 from outfall_training.history.timeline import NO_TIME, Timeline, find_timelines
 from outfall_training.tables import Sheet, fold, read_sheets
-from outfall_training.tables.header import DATE
+from outfall_training.tables.header import DATE, tidy_cell
+from outfall_training.tables.sheet import is_called
 
 VERDICT_SUFFIX = " verdict"  # after a detector's name, in the heading
 
+_YEARLESS = re.compile(
+    r"\d\d?[月월] ?\d\d?[日일]|\d\d?[-/]\d\d?|\d\d?\.\d\d?\.|\d\d?\.?[- ][^\W\d]{3,9}|[^\W\d]{3}[- ]\d\d?"
+)
 _VERDICTS = {"": True, "1": True, "real": True, "0": False, "false alarm": False}
 
 
@@ -56,7 +62,11 @@ class EventList:
 
     def _texts(self, role: roles.RoleWords) -> list[str]:
         columns = roles.having(self.sheet, role)
-        return self.sheet.text(columns[0]).fill_null("").to_list() if columns else [""] * len(self.sheet.columns[0])
+        return (
+            list(map(tidy_cell, self.sheet.text(columns[0]).fill_null("")))
+            if columns
+            else [""] * len(self.sheet.columns[0])
+        )
 
 
 def read_labels(channel: Channel) -> list[Episode]:
@@ -94,7 +104,9 @@ class SourceSheet:
         self.sheet = sheet
         timelines = find_timelines(sheet, site)
         self.events = EventList.find(sheet, timelines)
-        self.channels = find_channels(sheet, timelines) if timelines else []
+        self.shape: Shape | None
+        self.shape, self.channels = find_channels(sheet, timelines) if timelines else (None, [])
+        self.has_several_times = len(timelines) > 1
         self.is_timed = bool(timelines or self.events)
         self._by_name, self._by_alias = defaultdict(list), defaultdict(list)
         for channel in self.channels:
@@ -109,10 +121,10 @@ class SourceSheet:
         return [channel for channel in alike if channel.column in exact] or alike or self._by_alias.get(fold(name), [])
 
     def is_called(self, name: str) -> bool:
-        """By the name of the sheet or of its file, in which `*` stands for anything."""
-        path = self.sheet.path
-        names = (self.sheet.name, path.name, path.stem, path.name.partition(".")[0])
-        return any(fnmatchcase(fold(own), fold(name).replace("[", "[[]")) for own in names)
+        return is_called(self.sheet.path, self.sheet.name, name)
+
+    def serves(self, tag: Tag) -> bool:
+        return (tag.sheet is None or self.is_called(tag.sheet)) and (tag.beside is None or self.sheet.has(tag.beside))
 
     def is_outfall_output(self, site: Site) -> bool:
         """Whether `tidy` or `pull` wrote it, so that its columns are named after tags."""
@@ -125,16 +137,25 @@ class SourceSheet:
 def open_sources(paths: Sequence[Path], site: Site) -> list[SourceSheet]:
     sources = []
     for path in dict.fromkeys(paths):
-        found = [SourceSheet(sheet, site) for sheet in read_sheets(path)]
+        found = [SourceSheet(sheet, site) for sheet in read_sheets(path, list(site.files.values()), site.encoding)]
         if not any(source.is_timed for source in found):
             sheet = max((source.sheet for source in found), key=lambda sheet: len(sheet.columns[0]))
             if not any(sheet.samples):
                 raise OutfallError(f"{sheet} has no rows under its header; export it again")
+            for cells in ([heading.text for heading in sheet.headings], *sheet.samples[:1]):
+                if len(days := list(filter(_YEARLESS.fullmatch, cells))) * 2 > len(cells):
+                    raise OutfallError(f"{sheet}: dates such as {days[0]!r} have no year; write them like 2026-03-02")
             headings = ", ".join(repr(heading.text[:40]) for heading in sheet.headings[:6])
             raise OutfallError(
                 f"{sheet}: none of the columns ({headings}) holds dates; add one with times like 2026-03-02 08:30"
             )
         sources += found
+    for name, settings in site.files.items():
+        called = [source.sheet for source in sources if settings.sheet and source.is_called(settings.sheet)]
+        if called and not any(all(map(sheet.has, settings.columns)) for sheet in called):
+            absent = next(column for column in settings.columns if not called[0].has(column))
+            hint = suggest(absent, (heading.text for heading in called[0].headings))
+            raise OutfallError(f"files.{name}: there is no column {absent!r} in {called[0]}; {hint}")
     return sources
 
 
@@ -142,8 +163,10 @@ def find_column(sources: list[SourceSheet], column: str, tag: Tag) -> list[Chann
     """At most one channel from each sheet."""
     found = []
     for source in sources:
-        if tag.sheet is None or source.is_called(tag.sheet):
+        if source.serves(tag):
             channels = [channel for channel in source.named(column) if tag.point is None or _is_at(channel, tag.point)]
+            if tag.point:
+                channels = [channel for channel in channels if fold(channel.point) == fold(tag.point)] or channels
             if channels[1:]:
                 raise OutfallError(_twice(channels))
             found += channels
@@ -156,6 +179,8 @@ def explain_absence(sources: list[SourceSheet], column: str, tag: Tag) -> str:
     if tag.sheet is not None and not chosen:
         names = (source.sheet.name or source.sheet.path.name for source in sources)
         return f"there is no sheet {tag.sheet!r}, for column {column!r}, in {files}; {suggest(tag.sheet, names)}"
+    if tag.beside is not None and not any(source.serves(tag) for source in chosen):
+        return f"no table in {files} has the column {tag.beside!r}, which {column!r} is to stand beside"
     if tag.point is not None and (elsewhere := [channel for source in chosen for channel in source.named(column)]):
         points = (channel.point for channel in elsewhere if channel.points)
         return f"{column!r} has no sample point {tag.point!r} in {files}; {suggest(tag.point, points)}"
@@ -170,7 +195,9 @@ def explain_absence(sources: list[SourceSheet], column: str, tag: Tag) -> str:
 
 
 def _is_at(channel: Channel, point: str) -> bool:
-    return fold(point) in map(fold, [channel.point, *channel.points])
+    """`point` may leave out any of the channel's, such as the one that all rows share."""
+    parts = channel.points[:8]
+    return any(fold(point) == fold(" ".join(some)) for n in range(len(parts) + 1) for some in combinations(parts, n))
 
 
 def _twice(channels: list[Channel]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, takewhile
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 import polars as pl
@@ -13,6 +13,7 @@ import polars as pl
 from outfall.engine.blocks import Ints
 from outfall.errors import OutfallError
 from outfall.site import Site
+from outfall.site.files import DateOrder
 from outfall.times import DAY, HOUR, format_time
 from outfall_training.history import roles
 from outfall_training.history.timestamps import CLOCK, SERIAL_DAYS, holds_counts, read_stamps, snap_days, zone_offset
@@ -25,6 +26,10 @@ _NO_DAY = r"^(1899-12-3[01]|1900-01-01|12/30/1899|30[./]12[./]1899)[ T]"  # what
 _ONLY_CLOCK = re.compile(rf"({_NO_DAY})?\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[ap]\.?m\.?)?( ?(z|uhr|[+-][\d:]+))?", re.I)
 _ZONE_IN_HEADING = re.compile(r"(?<![a-z])(?:(?:UTC|GMT)(?: ?[+-]\d\d?(?::?\d\d)?)?|CET|MEZ|EST)(?![a-z])", re.I)
 _DIGITS = re.compile(r"\d[\d.,:he]*").fullmatch
+_HOLDS_CLOCK = re.compile(r"\D{0,12}\d\d?:\d\d[\d:.,]*\D{0,12}").fullmatch
+_ORDER_IN_HEADING = re.compile(
+    r"(?<![a-z])(d{1,2}|tt|jj|m{1,2}|yy(?:yy)?|y)[-/.](d{1,2}|tt|jj|m{1,2})[-/.][dyja]", re.I
+)
 _YEAR = 365 * DAY
 
 
@@ -35,6 +40,7 @@ class Timeline:
     date: list[int]  # one column, or year, month and day, perhaps with hour and minute
     clock: int | None = None
     zone: int | None = None  # or AM and PM
+    order: DateOrder | None = None  # of day and month, once the times are read
 
     @property
     def columns(self) -> list[int]:
@@ -43,6 +49,16 @@ class Timeline:
     @property
     def where(self) -> str:
         return f"{self.sheet}, column {self.sheet.headings[self.date[0]].text or self.date[0] + 1!r}"
+
+    @property
+    def chosen_order(self) -> str | None:
+        """For dates that read both ways. A heading such as `Date (MM/DD/YYYY)` knows better than the whole site."""
+        return self.sheet.settings.date_order or self._order_in_heading or self.site.date_order
+
+    @property
+    def _order_in_heading(self) -> str | None:
+        match = _ORDER_IN_HEADING.search(" ".join(self._heading_texts()))
+        return match and {"m": "mdy", "y": "ymd"}.get(match[1][0].lower(), "dmy")
 
     @cached_property
     def text(self) -> pl.Series:
@@ -59,7 +75,10 @@ class Timeline:
                 if not holds_counts(dates.head(50))
                 else _serial_dates_with_clock(dates, clock)
             )
-        return text if self.zone is None else (text + " " + self.sheet.text(self.zone)).fill_null(text)
+        if self.zone is None:
+            return text
+        zoned = (text + " " + self.sheet.text(self.zone)).fill_null(text)
+        return zoned.zip_with(text.str.contains(":").fill_null(False), text)  # a date alone is local
 
     def times(self, rows: pl.Series | None = None) -> Ints:
         """UTC, or NO_TIME. `rows` are those of one series, whose order settles a repeated hour."""
@@ -91,7 +110,10 @@ class Timeline:
     @cached_property
     def _early_and_late(self) -> tuple[Ints, Ints]:
         """Each row's time, twice: they differ only in the hour that is repeated when the clocks go back."""
-        stamps = read_stamps(self.text, self.site, self.where)
+        stamps, order = read_stamps(self.text, self.site, self.where, self.chosen_order)
+        self.order = next((one for one in get_args(DateOrder) if one == order), None)
+        if self.order and self.order == self._order_in_heading and self.site.date_order not in (None, self.order):
+            self.sheet.notes.append(f"read its dates as {self.order}, as their heading says, and not by date_order")
         self._check_unread(stamps["wall"].is_null())
         named = _ZONE_IN_HEADING.search(" ".join(self._heading_texts()))
         offset = stamps["offset"].fill_null(zone_offset(named[0], "UTC")) if named else stamps["offset"]
@@ -127,8 +149,8 @@ class Timeline:
     def _clock_text(self, column: int) -> pl.Series:
         """A time of day may also be a share of a day, an hour, or 0830."""
         text = self.sheet.text(column).str.replace(_NO_DAY, "")
-        if any(":" in cell for cell in self.sheet.samples[column]):
-            return text
+        if any(":" in cell or not _DIGITS(cell) for cell in self.sheet.samples[column] if re.search(r"\d", cell)):
+            return text.str.replace(r"(?i)^(\d\d?) ?([ap]\.?m\.?)$", "$1:00 $2")
         numbers = self.sheet.numbers(column, ".").values
         largest = np.nanmax(numbers, initial=0)
         if largest <= 1 or (largest <= 24 and not (numbers % 1 > 0).any()):
@@ -165,27 +187,47 @@ def find_timelines(sheet: Sheet, site: Site) -> list[Timeline]:
     everything = range(len(sheet.headings))
     clocks = [column for column in everything if _mostly(sheet, column, _ONLY_CLOCK.fullmatch)]
     dates = [column for column in everything if column not in clocks and _mostly(sheet, column, DATE.match)]
+    if sheet.settings.time and (chosen := sheet.find(sheet.settings.time)) not in dates:
+        dates = sorted([*dates, chosen])
     if not dates:
         named = roles.having(sheet, roles.TIME + roles.START + roles.END)
         unnamed = [column for column in everything if not sheet.headings[column].text]
         dates = sorted(c for c in {*named, *unnamed} if holds_counts(pl.Series(sheet.samples[c], dtype=pl.String)))
-    zone = next((c for c in roles.having(sheet, roles.ZONE) if _names_offsets(sheet, c)), None)
+    zones = [c for c in roles.having(sheet, roles.ZONE) if _names_offsets(sheet, c)]
     if not dates:
         parts = list(takewhile(bool, (roles.having(sheet, role) for role in roles.CALENDAR)))
         clock = clocks[0] if clocks and len(parts) == 3 else None
-        return [Timeline(sheet, site, [part[0] for part in parts], clock, zone)] if len(parts) >= 3 else []
-    named = [c for c in roles.having(sheet, roles.CLOCK) if c not in dates and _mostly(sheet, c, _DIGITS)]
-    return [Timeline(sheet, site, [date], _clock_of(sheet, date, dates, clocks, named), zone) for date in dates]
+        return (
+            [Timeline(sheet, site, [part[0] for part in parts], clock, next(iter(zones), None))]
+            if len(parts) >= 3
+            else []
+        )
+    # A column that is headed or looks like the time of day is taken for it, and refused if it cannot be read.
+    clocks += [c for c in everything if c not in dates + clocks and _mostly(sheet, c, _HOLDS_CLOCK)]
+    named = [c for c in roles.having(sheet, roles.CLOCK) if c not in dates and _mostly(sheet, c, bool)]
+    return [
+        Timeline(
+            sheet,
+            site,
+            [date],
+            _clock_of(sheet, date, dates, clocks, named),
+            min(zones, key=lambda c: (c < date, abs(c - date)), default=None),
+        )
+        for date in dates
+    ]
 
 
 def _clock_of(sheet: Sheet, date: int, dates: list[int], clocks: list[int], named: list[int]) -> int | None:
     """The column with the time of day for a column of bare dates."""
+    if sheet.settings.clock:
+        return sheet.find(sheet.settings.clock)
     if any(re.search(r"[1-9]\d?:\d\d|:[1-9]|:0[1-9]", cell.replace("12:00:00 AM", "")) for cell in sheet.samples[date]):
         return None
     near = [column for column in (date + 1, date - 1) if column in clocks + named]
     if len(dates) > 1 and date - 2 in dates:  # the clock on the left belongs to the date before it
         near = [column for column in near if column > date]
-    return next(iter(near + (named if len(dates) == 1 else [])), None)
+    repeats = len(set(sheet.samples[date])) * 1.3 < len(sheet.samples[date])  # so a clock anywhere must be theirs
+    return next(iter(near + (named + clocks * repeats if len(dates) == 1 else [])), None)
 
 
 def _mostly(sheet: Sheet, column: int, fits: Callable[[str], object]) -> bool:

@@ -27,6 +27,8 @@ _ISO = re.compile(r"\d{4}-\d\d-\d\d([ T])\d\d:\d\d:\d\d(\.\d+)?(Z?)")
 _DOTTED_CLOCK = r"(\d\d[ T_]+\d{1,2})[.h-](\d\d)(?:[.-](\d\d))?$"
 _OFFSET = re.compile(r"(?:UTC|GMT)?\s?([+-])(\d\d?):?(\d\d)?(?!\d).*")
 _ZONE_HOURS = {"Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "MEZ": 1, "CEST": 2, "MESZ": 2, "EST": -5, "EDT": -4}
+_ZONE_HOURS |= {"CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "AKST": -9, "AKDT": -8, "HST": -10}
+_HALVES = {"오전|上午|午前": "AM", "오후|下午|午後": "PM"}  # which stand before the time
 SERIAL_DAYS = 25_569, 73_051  # a spreadsheet's numbers for 1970 and 2100
 _EPOCH_SECONDS = 3e8, 4.2e9  # 1979 to 2103
 
@@ -44,24 +46,32 @@ _FILLER = re.compile(
 _EPOCH = date(1970, 1, 1)
 
 
-def read_stamps(cells: pl.Series, site: Site, where: str) -> pl.DataFrame:
-    """`wall` and `offset`, in milliseconds. `wall` is null for a cell that is no time, and `offset` for a local one."""
+def read_stamps(cells: pl.Series, site: Site, where: str, chosen: str | None) -> tuple[pl.DataFrame, str]:
+    """`wall` and `offset`, in milliseconds; and the order of day and month, if the cells have one to settle.
+
+    `wall` is null for a cell that is no time, and `offset` for a local one.
+    """
     examples = sample(cells)
     if (plain := _read_iso(cells, examples)) is not None:
-        return plain
+        return plain, ""
     if _most(examples.str.contains(_COMPACT)):
         cells = cells.str.replace(_COMPACT, "$1-$2-$3 $4:$5:$6$7").str.replace_many([" ::", "::"], ["", ":00"])
     elif holds_counts(examples):
-        return _read_counts(cells, where)
+        return _read_counts(cells, where), ""
     elif examples.str.contains(_DOTTED_CLOCK).any():
         cells = cells.str.replace(_DOTTED_CLOCK, "$1:$2:$3")
+    for words, half in _HALVES.items():
+        if examples.str.contains(words).any():
+            cells = cells.str.replace(rf"(?:{words}) ?([0-9:.]+)", f" $1 {half}")
     parts = cells.to_frame("cell").select(
         date=pl.first().str.replace(CLOCK, " "), clock=pl.first().str.extract(CLOCK, 0).fill_null("0:00")
     )
-    days = read_dates(parts["date"].drop_nulls().unique(maintain_order=True), site.date_order, where)
+    days, order = read_dates(parts["date"].drop_nulls().unique(maintain_order=True), chosen, where)
     clocks = _read_clocks(parts["clock"].unique(), site.timezone, where)
     day = pl.col("date").replace_strict(days, default=None, return_dtype=pl.Int64)
-    return parts.join(clocks, on="clock", how="left", maintain_order="left").select("offset", wall=day + pl.col("ms"))
+    return parts.join(clocks, on="clock", how="left", maintain_order="left").select(
+        "offset", wall=day + pl.col("ms")
+    ), order
 
 
 def holds_counts(examples: pl.Series) -> bool:
@@ -99,6 +109,8 @@ def _read_iso(cells: pl.Series, examples: pl.Series) -> pl.DataFrame | None:
 def _read_clocks(clocks: pl.Series, timezone: str, where: str) -> pl.DataFrame:
     parts = clocks.str.extract_groups(CLOCK).struct.unnest().with_columns(clocks)
     offsets = {zone: zone_offset(zone, timezone) for zone in parts["zone"].drop_nulls().unique().sort()}
+    if "CDT" in offsets and offsets.get("CST", 0) is None:  # alone, it could be China's
+        offsets["CST"] = -6 * HOUR
     if unknown := [zone for zone, offset in offsets.items() if offset is None]:
         raise OutfallError(f"{where}: {timezone} has no {unknown[0]!r}; set timezone to the zone that does")
     hour, minute, second = (pl.col(part).cast(pl.Int64).fill_null(0) for part in ("hour", "minute", "second"))
@@ -146,7 +158,7 @@ def snap_days(days: Floats) -> Floats:
     return np.round(days * DAY / grain) * grain
 
 
-def read_dates(texts: Iterable[str], chosen: str | None, where: str) -> dict[str, int]:
+def read_dates(texts: Iterable[str], chosen: str | None, where: str) -> tuple[dict[str, int], str]:
     """The start of each distinct text's day, in milliseconds on the wall clock. What is no date is left out.
 
     The order of day and month is settled for all the texts together, and never guessed.
@@ -156,7 +168,7 @@ def read_dates(texts: Iterable[str], chosen: str | None, where: str) -> dict[str
     order = _choose_order(unsure, chosen, where) if unsure else ""
     _check_half_converted([found[""] for found in candidates.values() if "" in found], unsure, order, where)
     days = {text: found.get("") or found.get(order) for text, found in candidates.items()}
-    return {text: (day - _EPOCH).days * DAY for text, day in days.items() if day}
+    return {text: (day - _EPOCH).days * DAY for text, day in days.items() if day}, order
 
 
 def _date_by_order(text: str) -> dict[str, date]:

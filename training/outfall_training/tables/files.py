@@ -1,45 +1,48 @@
-"""CSV files and workbooks to sheets of text, and columns back to a CSV file that is safe to open in a spreadsheet."""
+"""CSV files, workbooks and Parquet to sheets of text, and columns back to a CSV file that is safe to open."""
 
+import codecs
 import csv
-import gzip
 import io
 import re
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from functools import reduce
 from itertools import islice, zip_longest
-from operator import or_
 from pathlib import Path
 from typing import Any
 
 import charset_normalizer
 import numpy as np
 import polars as pl
+from polars import selectors
 from python_calamine import CalamineError, CalamineWorkbook
 
 from outfall.errors import OutfallError
+from outfall.site import FileSettings
+from outfall_training.tables.aligned import aligned_rows, is_aligned
+from outfall_training.tables.blocks import repeated_headers, split_tables
 from outfall_training.tables.header import (
-    NUMBER,
     Header,
     Heading,
     Rows,
     find_header,
-    fold,
+    has_columns,
+    header_at,
     runs_sideways,
     split_unit,
     tidy_cell,
 )
-from outfall_training.tables.sheet import Sheet, counted
+from outfall_training.tables.sheet import Sheet, is_called
+from outfall_training.tables.unpacking import check_memory, unpack
 
-_LARGEST_FILE = 4_000_000_000  # a file is read whole, and takes about six times its size
 _MOST_COLUMNS = 20_000  # more than a spreadsheet holds
-_MOST_CELLS = 100_000_000  # of a worksheet, whose empty cells take memory too
-_MOST_TABLES = 20  # on one sheet; a header that comes more often tops each page of one table
+_POLARS_CELL, _PARQUET_CELL, _PYTHON_CELL = 24, 48, 100  # bytes of memory, by how a cell is read
 _TOP_ROWS = 300  # searched for the header; some exports start with a line for each tag
 _TOP_BYTES = 4_000_000  # room for those rows in a wide table
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # XLSX, which is a zip, and XLS
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252"]  # among more, a lone ° is taken for Chinese
+# Nearly any bytes decode in these two. But no Western word has four accents in a row, and digits in UTF-16 have a 0.
+_OTHER_SCRIPT = {"cp1252": re.compile(rb"[\x81-\x94\x98-\x9f\xa1-\xff]{4}"), "utf_16_le": re.compile(rb"\A[^\0]*\Z")}
+_NEVER = re.compile(rb"\A(?!)")
 _ONE_VALUE = re.compile(r"[^\t;|]*\d[^\t;|]*")
 
 CsvColumn = Sequence[Any] | np.ndarray[Any, Any] | pl.Series
@@ -47,42 +50,86 @@ CsvColumn = Sequence[Any] | np.ndarray[Any, Any] | pl.Series
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 
 
-def read_sheets(path: Path) -> list[Sheet]:
+def read_sheets(path: Path, settings: Sequence[FileSettings] = (), encoding: str | None = None) -> list[Sheet]:
     """Every table in a file, which is known by its content and not by its name."""
-    data = _read_bytes(path)
-    read = _read_workbook if data.startswith(_WORKBOOK_SIGNATURES) else _read_csv
-    if sheets := list(read(path, data)):
-        return sheets
-    raise OutfallError(f"{path} holds no table; it needs a row of column names with rows of values under it")
+    sheets: list[Sheet] = []
+    for name, data in unpack(path):
+        source = _Source(path, name, settings)
+        if data.startswith(_WORKBOOK_SIGNATURES):
+            sheets += _read_workbook(source, data)
+        elif data.startswith(b"PAR1") and data.endswith(b"PAR1"):
+            sheets.append(_read_parquet(source, data))
+        else:
+            sheets += _read_csv(source, _as_utf8(path, data, source.encoding or encoding))
+    if not sheets:
+        raise OutfallError(f"{path} holds no table; it needs a row of column names with rows of values under it")
+    for sheet in sheets:
+        texts = [heading.text for heading in sheet.headings]
+        sheet.settings = next(iter(_Source(path, sheet.name, settings).settings_for(texts)), sheet.settings)
+    return sheets
 
 
-def _read_bytes(path: Path) -> bytes:
-    with path.open("rb") as file:
-        stream = gzip.open(file) if file.peek(2).startswith(b"\x1f\x8b") else file  # noqa: SIM115
-        data = io.BytesIO()
-        try:
-            while data.write(stream.read(1 << 24)):
-                if data.tell() > _LARGEST_FILE:
-                    raise OutfallError(f"{path} holds over 4 GB; split it into several files")
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise OutfallError(f"{path} is a damaged gzip file ({error}); copy or export it again") from None
-    if not data.tell():
-        raise OutfallError(f"{path} is empty; export it again")
-    return data.getvalue()
+@dataclass
+class _Source:
+    """A file or a worksheet, and what the site file says of it before its columns are known."""
+
+    path: Path
+    name: str
+    all_settings: Sequence[FileSettings]
+
+    @property
+    def settings(self) -> list[FileSettings]:
+        return [one for one in self.all_settings if one.sheet is None or is_called(self.path, self.name, one.sheet)]
+
+    @property
+    def encoding(self) -> str | None:
+        return next((one.encoding for one in self.settings if one.encoding), None)
+
+    @property
+    def top_rows(self) -> int:
+        return _TOP_ROWS + max((one.header_row or 0 for one in self.settings), default=0)
+
+    def settings_for(self, headings: list[str]) -> list[FileSettings]:
+        return [one for one in self.settings if has_columns(headings, one.columns)]
+
+    def runs_sideways(self, top: Rows) -> bool:
+        if any(one.layout == "sideways" for one in self.settings):
+            return True
+        return runs_sideways(top) and not any(one.layout for row in top for one in self.settings_for(row))
+
+    def header(self, top: Rows) -> Header | None:
+        for one in self.settings:
+            if one.header_row and one.header_row <= len(top) and has_columns(top[one.header_row - 1], one.columns):
+                return header_at(top, one.header_row - 1)
+        return find_header(top)
 
 
-def _read_workbook(path: Path, data: bytes) -> Iterator[Sheet]:
+def _read_parquet(source: _Source, data: bytes) -> Sheet:
+    try:
+        scan = pl.scan_parquet(io.BytesIO(data))
+        check_memory(source.path, scan.select(pl.len()).collect().item() * len(scan.collect_schema()) * _PARQUET_CELL)
+        table = scan.select(~(selectors.nested() | selectors.binary() | selectors.duration())).collect()
+    except pl.exceptions.PolarsError as error:
+        raise OutfallError(f"{source.path} cannot be read as Parquet ({error!r}); export it again") from None
+    # As in a workbook, an exponent keeps a number's point from being taken for a separator of thousands.
+    floats = selectors.float().fill_nan(None).cast(pl.String).str.replace(r"^(-?\d+\.\d{3})$", "${1}e0")
+    columns = table.with_columns(floats).cast(pl.String).get_columns()
+    headings = [Heading(text, split_unit(text)[1]) for text in map(tidy_cell, table.columns)]
+    return Sheet(source.path, source.name, headings, columns, 1)
+
+
+def _read_workbook(source: _Source, data: bytes) -> Iterator[Sheet]:
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         for name in book.sheet_names:
             page = book.get_sheet_by_name(name, load_merged_cells=False)
-            if page.total_height * page.total_width > _MOST_CELLS:
-                raise OutfallError(f"{path}, sheet {name!r} spans over 100 million cells; save it as CSV")
+            check_memory(source.path, page.total_height * page.total_width * _PYTHON_CELL)
             rows = page.to_python(skip_empty_area=False, preserve_errors=True)
-            yield from _from_rows(path, name, [list(map(_cell_text, row)) for row in rows], ".")
+            texts = [list(map(_cell_text, row)) for row in rows]
+            yield from _from_rows(replace(source, name=tidy_cell(name)), texts, ".")
     except CalamineError as error:
         raise OutfallError(
-            f"{path} cannot be read as a workbook ({error}); save its table alone, as XLSX or CSV"
+            f"{source.path} cannot be read as a workbook ({error}); save its table alone, as XLSX or CSV"
         ) from None
 
 
@@ -103,32 +150,45 @@ def _cell_text(cell: object) -> str:
     return str(getattr(cell, "value", cell))
 
 
-def _read_csv(path: Path, data: bytes) -> Iterator[Sheet]:
-    data = _as_utf8(path, data)
-    lines = list(islice(io.StringIO(data[:_TOP_BYTES].decode(errors="ignore")), 4 * _TOP_ROWS))
+def _read_csv(source: _Source, data: bytes) -> Iterator[Sheet]:
+    path, line_count = source.path, data.count(b"\n")
+    lines = list(islice(io.StringIO(data[:_TOP_BYTES].decode(errors="ignore")), 4 * source.top_rows))
     try:
-        separator = max("\t;|,", key=lambda separator: _count_values(lines[:_TOP_ROWS], separator))
+        separator = max("\t;|,", key=lambda separator: _count_values(lines[: source.top_rows], separator))
         mark = None if separator == ";" else "."
+        if is_aligned(lines[: source.top_rows], separator):
+            check_memory(path, len(data) * _PYTHON_CELL)
+            yield from _from_rows(source, aligned_rows(data.decode().split("\n")), ".")
+            return
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        numbered = [(reader.line_num, list(map(tidy_cell, row))) for row in islice(reader, _TOP_ROWS)]
+        numbered = [(reader.line_num, list(map(tidy_cell, row))) for row in islice(reader, source.top_rows)]
         top = [row for _, row in numbered]
         if max(map(len, top), default=0) > _MOST_COLUMNS:
             raise OutfallError(f"{path} has over {_MOST_COLUMNS:,} columns; export only those that you need")
-        if not runs_sideways(top) and (header := find_header(top)):
+        if not source.runs_sideways(top) and (header := source.header(top)):
             skipped = numbered[header.end - 1][0]
+            check_memory(path, line_count * (len(header.headings) + 1) * _POLARS_CELL)
             if (body := _read_strictly(data, separator, skipped, header)) is not None:
-                yield from _split(Sheet(path, "", header.headings, body, skipped + 1, mark), header)
+                yield from split_tables(Sheet(path, source.name, header.headings, body, skipped + 1, mark), header)
                 return
+        check_memory(path, (2 * line_count + data.count(separator.encode())) * _PYTHON_CELL)
         reader = csv.reader(io.StringIO(data.decode()), delimiter=separator, skipinitialspace=True, strict=True)
-        yield from _from_rows(path, "", list(reader), mark)
+        yield from _from_rows(source, list(reader), mark)
     except csv.Error as error:
         raise OutfallError(f"{path} is not valid CSV ({error}); look for a quotation mark left open") from None
 
 
-def _as_utf8(path: Path, data: bytes) -> bytes:
-    text = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=1, preemptive_behaviour=False).best()
-    if text is None:
-        raise OutfallError(f"{path} is neither a workbook nor text in a known encoding; save it as CSV in UTF-8")
+def _as_utf8(path: Path, data: bytes, encoding: str | None) -> bytes:
+    others = (
+        [codecs.lookup(encoding).name] if encoding else ["utf_16_le", "cp1252"]
+    )  # among more, a ° is taken for Chinese
+    choices = ["utf_8", "utf_16", *others]
+    text = charset_normalizer.from_bytes(data, cp_isolation=choices, threshold=1, preemptive_behaviour=False).best()
+    if text is None or (not encoding and _OTHER_SCRIPT.get(text.encoding, _NEVER).search(data[:_TOP_BYTES])):
+        raise OutfallError(
+            f"{path} is neither a workbook nor text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}; save it as "
+            'CSV in UTF-8, or name its encoding, like encoding = "gbk" in the site file, or --encoding'
+        )
     data = data if text.encoding == "utf_8" and not text.bom else str(text).encode()
     return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
 
@@ -157,63 +217,21 @@ def _read_strictly(data: bytes, separator: str, skipped: int, header: Header) ->
         ).get_columns()
     except pl.exceptions.PolarsError:
         return None
-    return None if columns[-1].gather(_repeated_headers(columns, header)).count() else columns
+    return None if columns[-1].gather(repeated_headers(columns, header)).count() else columns
 
 
-def _from_rows(path: Path, name: str, rows: Rows, mark: str | None) -> Iterator[Sheet]:
-    if runs_sideways(_top(rows)):
+def _from_rows(source: _Source, rows: Rows, mark: str | None) -> Iterator[Sheet]:
+    def top() -> Rows:
+        return [list(map(tidy_cell, row)) for row in rows[: source.top_rows]]
+
+    check_memory(source.path, max(map(len, rows), default=0) * len(rows) * _PYTHON_CELL)
+    if source.runs_sideways(top()):
         rows = [list(column) for column in zip_longest(*rows, fillvalue="")]
-    if header := find_header(_top(rows)):
+    if header := source.header(top()):
         width = max(map(len, rows)) + 1
-        if width * len(rows) > _MOST_CELLS:
-            raise OutfallError(f"{path} is irregular and spans over 100 million cells; split it into several files")
         columns = islice(zip_longest(*rows[header.end :], [None] * width), width)
         body = [pl.Series(cells[:-1], dtype=pl.String).replace("", None) for cells in columns]
-        yield from _split(Sheet(path, name, header.headings, body, header.end + 1, mark), header)
-
-
-def _top(rows: Rows) -> Rows:
-    return [list(map(tidy_cell, row)) for row in rows[:_TOP_ROWS]]
-
-
-def _repeated_headers(columns: list[pl.Series], header: Header) -> list[int]:
-    name = header.headings[header.key].text if header.key < len(header.headings) else ""
-    rows = columns[header.key].str.contains(name, literal=True).arg_true().to_list() if name else []
-    return [row for row in rows if tidy_cell(columns[header.key][row]) == name]
-
-
-def _split(sheet: Sheet, header: Header) -> Iterator[Sheet]:
-    """A repeated header starts another table if it has other columns, or if the rows start over after it."""
-    repeats, headings, start = _repeated_headers(sheet.columns, header), sheet.headings, 0
-    are_pages = not 0 < len(repeats) <= _MOST_TABLES
-    seen = set() if are_pages else set((~sheet.columns[header.key].is_first_distinct()).arg_true())
-    for stop in repeats:
-        row = [tidy_cell(column[stop] or "") for column in sheet.columns]
-        if stop + 1 in seen or any(
-            fold(a) != fold(b) for a, b in zip_longest(row, (h.text for h in headings), fillvalue="")
-        ):
-            yield _part(sheet, headings, start, stop)
-            width = max(column for column, text in enumerate(row) if text) + 1
-            headings, start = [Heading(text, split_unit(text)[1]) for text in row[:width]], stop + 1
-    yield _part(sheet, headings, start, len(sheet.columns[0]))
-
-
-def _part(whole: Sheet, headings: list[Heading], start: int, stop: int) -> Sheet:
-    """A row with more cells than the header is dropped, since its values may stand under the wrong headings."""
-    columns = [column[start:stop] for column in whole.columns]
-    sheet = Sheet(whole.path, whole.name, headings, columns[: len(headings)], whole.first_row + start, whole.usual_mark)
-    surplus = (column.str.strip_chars(' \t"\0') != "" for column in columns[len(headings) :])
-    if len(overlong := reduce(or_, surplus).arg_true()):
-        problem = f"more cells than the header, first in row {sheet.first_row + overlong[0]}"
-        rows = zip(*(column.gather(overlong.head(1000)).fill_null("") for column in columns), strict=True)
-        if len(overlong) > (stop - start) // 100 and sum(any(map(NUMBER.fullmatch, row)) for row in rows) > 1:
-            raise OutfallError(
-                f"{sheet}: {len(overlong):,} rows have {problem}; name every column, and quote cells that hold "
-                "the separator, such as numbers with a decimal comma"
-            )
-        sheet.columns = [column.scatter(overlong, None) for column in sheet.columns]
-        sheet.notes.append(f"dropped {counted(len(overlong), 'row')} with {problem}")
-    return sheet
+        yield from split_tables(Sheet(source.path, source.name, header.headings, body, header.end + 1, mark), header)
 
 
 def write_csv(path: Path, columns: Mapping[str, CsvColumn], *, times: Sequence[str] = ()) -> None:

@@ -3,7 +3,8 @@
 import re
 import unicodedata
 from collections import Counter
-from itertools import groupby
+from collections.abc import Iterable
+from itertools import groupby, takewhile
 
 from msgspec import Struct
 
@@ -23,6 +24,11 @@ _COLUMN_TYPE = re.compile(r"\d+[sdn]")  # under the header of a USGS table
 _SPACING = re.compile(r"(?<!\d) | (?!\d)")  # T1_1 is not T11
 _UNITS_CAPTION = re.compile(r"\W*(units?|uom|einheit|eenheid|unité|unidad)\W*", re.IGNORECASE)
 
+_QUANTITY = re.compile(rf"(?:{NUMBER.pattern}) (.+)", re.IGNORECASE)  # such as a permit's limit, above its column
+_CODING = re.compile(r"\w+=\d(?:; ?\w+=\d)+")  # stands for a unit, as `Y=1;N=0` does
+_CONTROLS = dict.fromkeys([*range(32), *range(127, 160), *range(0x202A, 0x202F), *range(0x2066, 0x206A), 0xFEFF])
+_DETAILS = re.compile(r" ?\((?:[^()]*[:#][^()]*\d[^()]*|\d{5,})\)$")  # such as a logger's serial numbers
+_LEGEND = re.compile(r"#? ?((?:\d\w* ){1,4})(\w.*)")  # a line above the table that says what a code means
 _LAST_PART = re.compile(r"(.*?\S)(?: ?\((.+)\)| ?\[(.+)\]|(?:,| in|) ([^ ]*[/°%][^ ]*|NTU|FNU|MGD|mV|ppm))")
 
 
@@ -31,6 +37,7 @@ class Heading(Struct, frozen=True):
     unit: str = ""
     group: str = ""  # from a row above that spans several columns
     others: tuple[str, ...] = ()  # from the header's other rows
+    meaning: str = ""  # of a heading that is a code, from a legend
 
     @property
     def name(self) -> str:
@@ -45,12 +52,32 @@ class Header(Struct, frozen=True):
 
 def fold(text: str) -> str:
     """A name without case, spacing, a final full stop, or the apostrophe that keeps it from being a formula."""
-    words = unicodedata.normalize("NFKC", text).casefold().replace("_", " ").split()
+    words = unicodedata.normalize("NFKC", tidy_cell(text)).casefold().replace("_", " ").split()
     return _SPACING.sub("", " ".join(words)).lstrip("'").rstrip(".")
 
 
 def tidy_cell(text: str) -> str:
-    return " ".join(text.split()).strip("\ufeff\0")
+    """Without the control characters that would steer a terminal."""
+    text = " ".join(text.split())
+    return text if text.isprintable() else text.translate(_CONTROLS)
+
+
+def has_columns(headings: Iterable[str], names: list[str]) -> bool:
+    known = {fold(text) for heading in headings for text in (heading, split_unit(heading)[0])} if names else set()
+    return known.issuperset(map(fold, names))
+
+
+def header_at(top: Rows, main: int, key: int | None = None) -> Header:
+    """The header whose names are in the row `main`, with the rows of text that touch it."""
+    width = max(map(len, top))
+    rows = [row + [""] * (width - len(row)) for row in top]
+    key = (_find_data(rows[main:])[0] if any(map(any, rows[main:])) else 0) if key is None else key
+
+    def is_text(row: list[str]) -> bool:
+        return any(row) and not any(DATE.match(cell) or NUMBER.fullmatch(cell) for cell in row)
+
+    above, below = list(takewhile(is_text, reversed(rows[:main]))), list(takewhile(is_text, rows[main + 1 : main + 4]))
+    return Header(_headings(above[::-1], rows[main], below, key)[: len(top[main])], main + 1 + len(below), key)
 
 
 def find_header(top: Rows) -> Header | None:
@@ -114,7 +141,11 @@ def _fullest_heading_row(rows: Rows, data: list[int], key: int, enough: int) -> 
 def _name_row_score(row: list[str], key: int, width: int) -> tuple[int, ...]:
     """How much a row looks like the one with the columns' names."""
     cells = [cell for column, cell in enumerate(row[:width]) if cell and column != key]
-    names = [cell for cell in cells if not (is_unit(cell) or _COLUMN_TYPE.fullmatch(cell) or NUMBER.fullmatch(cell))]
+    names = [
+        cell
+        for cell in cells
+        if not (is_unit(_unit_of(cell)) or _COLUMN_TYPE.fullmatch(cell) or NUMBER.fullmatch(cell))
+    ]
     is_comment = row[0].startswith("#") and not row[0][1:2].isupper() and len(row[0]) > 1
     is_units = _UNITS_CAPTION.fullmatch(row[key])
     return len(cells) > 0, not is_units, not is_comment, len(list(groupby(names))), bool(row[key])
@@ -125,28 +156,35 @@ def _headings(above: Rows, main: list[str], below: Rows, key: int) -> list[Headi
     units = next((row for row in extra if _holds_units(row, key)), [""] * len(main))
     extra = [row for row in extra if row is not units]
     spanning = next((row for row in reversed(above) if row in extra), [""] * len(main))
+    legends = filter(None, (_LEGEND.fullmatch(", ".join(filter(None, row))) for row in above))
+    meanings = {"_".join(legend[1].split()): legend[2] for legend in legends}
     headings, group = [], ""
     for column, text in enumerate(main):
         group = spanning[column] or group
         others = tuple(row[column] for row in extra if row[column])
         text = text or (others[-1] if others else "")
-        unit = _unbracketed(units[column]) or split_unit(text)[1]
-        headings.append(Heading(text, "" if unit == "-" else unit, group, others))
+        unit = _unit_of(units[column]) or split_unit(text)[1]
+        headings.append(Heading(text, "" if unit == "-" else unit, group, others, meanings.get(text, "")))
     return headings
 
 
-def _unbracketed(unit: str) -> str:
-    return unit[1:-1] if unit[:1] + unit[-1:] in ("()", "[]") else unit
+def _unit_of(cell: str) -> str:
+    if (quantity := _QUANTITY.fullmatch(cell)) and is_unit(quantity[1]):
+        return quantity[1]
+    return cell[1:-1] if cell[:1] + cell[-1:] in ("()", "[]") else cell
 
 
 def _holds_units(row: list[str], key: int) -> bool:
-    cells = [_unbracketed(cell) for column, cell in enumerate(row) if cell and column != key]
-    return bool(_UNITS_CAPTION.fullmatch(row[key])) or sum(map(is_unit, cells)) * 2 >= len(cells) > 0
+    cells = [_unit_of(cell) for column, cell in enumerate(row) if cell and column != key]
+    return (
+        bool(_UNITS_CAPTION.fullmatch(row[key]))
+        or sum(is_unit(cell) or bool(_CODING.fullmatch(cell)) for cell in cells) * 2 >= len(cells) > 0
+    )
 
 
 def split_unit(heading: str) -> tuple[str, str]:
     """`NH4 (mg/l)` is NH4 in mg/l, but `COD (inlet)` is all name."""
-    if len(heading) <= 200 and (match := _LAST_PART.fullmatch(heading)):
+    if len(heading) <= 200 and (match := _LAST_PART.fullmatch(_DETAILS.sub("", heading))):
         unit = match[2] or match[3] or match[4]
         if is_unit(unit) and (len(unit) > 1 or not unit.isupper()):  # `Flow (A)` is more often line A than amperes
             return match[1], unit

@@ -6,8 +6,9 @@ The decimal mark is settled for a column as a whole, never cell by cell.
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import islice
 from math import isnan
@@ -19,13 +20,17 @@ from msgspec import Struct
 
 from outfall.engine.blocks import Bools, Floats, Ints
 from outfall.errors import OutfallError
-from outfall.units import unit_key
-from outfall.values import DIGITS, Number, parse_number
-from outfall_training.tables.header import Heading, fold
+from outfall.site import FileSettings, Meaning
+from outfall.units import same_unit, unit_key
+from outfall.values import DIGITS, Number, Quality, parse_number, parse_quality
+from outfall_training.tables.header import Heading, fold, has_columns
 
 _SAMPLE = 300  # cells: enough to show what a column holds, and few enough to look at one by one
 # The digits of a cell that can prove a decimal mark. Those with an exponent come from a workbook's own numbers.
 _WITHOUT_EXPONENT = re.compile(r"""[\s"=<>≤≥+−-]*([\d.,' ]++)(?![eE][-+]?\d)(?:-|[%°].*|[^\W\d].*)?[\s"]*""")
+_NUMBER_AND_TEXT = re.compile(
+    r"\s*([<>]?=? ?[-+]?[.,]?\d(?:[\d.,' ]*\d)?(?:[eE][-+]?\d+)?+)\s*+(\D+?|[^\d:/.,-].*?)\s*"
+)
 _ONLY_ZEROS_AND_ONES = str.maketrans("23456789", "11111111")  # so that cells of one shape are looked at once
 
 
@@ -35,6 +40,7 @@ class Numbers(Struct):
     censored: Ints  # as a reading's; where the value is NaN too, the detection limit is not given
     words: list[str] = []  # the commonest cells that are no number
     unit: str = ""  # that stands after the numbers
+    unread: dict[str, str] = {}  # cells in which a text that is not understood follows a number, and that text
 
 
 def sample(cells: pl.Series) -> pl.Series:
@@ -54,7 +60,14 @@ def decimal_marks(cells: Iterable[str]) -> list[str]:
     return [mark for mark, _ in votes.most_common()]
 
 
-def read_numbers(cells: pl.Series, likely_mark: str | None, where: str, chosen_mark: str | None = None) -> Numbers:
+def read_numbers(
+    cells: pl.Series,
+    likely_mark: str | None,
+    where: str,
+    chosen_mark: str | None = None,
+    qualifiers: Mapping[str, Meaning] | None = None,
+    unit: str = "",
+) -> Numbers:
     """The column's own cells decide its decimal mark; failing that, `chosen_mark` does, and then `likely_mark`."""
     shown = decimal_marks(sample(cells).to_list())
     mark = shown[0] if len(shown) == 1 else chosen_mark or (None if shown else likely_mark)
@@ -65,8 +78,13 @@ def read_numbers(cells: pl.Series, likely_mark: str | None, where: str, chosen_m
     if len(rest := np.flatnonzero(filled & ~np.isfinite(values))):
         texts = cells.gather(rest).rename("cell")
         distinct = texts.value_counts().sort("count", "cell", descending=[True, False])["cell"]
-        parsed = {text: _parse(text, mark, where) for text in distinct.to_list()}
-        units = {unit_key(unit): unit for unit in sorted({number.unit for number in parsed.values()}) if unit}
+        meanings = {fold(text): meaning for text, meaning in (qualifiers or {}).items()}
+        parsed, has_bare = {}, len(rest) < filled.sum()
+        for text in distinct.to_list():
+            parsed[text], unread = _parse_qualified(text, mark, where, meanings, unit, has_bare)
+            if unread:
+                numbers.unread[text] = unread
+        units = {unit_key(one): one for one in sorted({number.unit for number in parsed.values()}) if one}
         if len(units) > 1:  # 900 W and 1.2 kW do not compare
             parsed = {text: Number(np.nan) if number.unit else number for text, number in parsed.items()}
         elif units:
@@ -96,6 +114,26 @@ def _grouped_numbers(cells: pl.Series, mark: str) -> Floats:
     return _plain_numbers(digits, mark)
 
 
+def _parse_qualified(
+    text: str, mark: str | None, where: str, meanings: Mapping[str, Meaning], unit: str, has_bare: bool
+) -> tuple[Number, str]:
+    """A cell's number, and the text after it if that is not understood."""
+    number = _parse(text, mark, where)
+    if not (match := _NUMBER_AND_TEXT.fullmatch(text[:200])):
+        return number, ""
+    digits, suffix = match.groups()
+    last = suffix.split()[-1] if suffix.split() else ""
+    if meaning := meanings.get(fold(suffix)) or meanings.get(fold(last)):
+        bound = meaning if meaning in "<>" else ""
+        return Number(np.nan) if meaning == "bad" else _parse(bound + digits, mark, where), ""
+    if unit and same_unit(suffix, unit):
+        return number if number.unit else _parse(digits, mark, where), ""
+    if has_bare and len(number.unit) == 1 and number.unit.isalpha():  # among bare numbers, L is no litre but a flag
+        return Number(np.nan), suffix
+    is_understood = not isnan(number.value) or number.censored or parse_quality(suffix) == Quality.BAD
+    return number, "" if is_understood or not suffix.strip(" \0\"'") else suffix
+
+
 def _parse(text: str, mark: str | None, where: str) -> Number:
     """With no decimal mark, a cell must mean the same under both."""
     try:
@@ -119,6 +157,7 @@ class Sheet:
     first_row: int  # as a person counts
     usual_mark: str | None = "."  # the decimal mark that this kind of file implies
     notes: list[str] = field(default_factory=list)
+    settings: FileSettings = field(default_factory=FileSettings)
 
     def __str__(self) -> str:
         return f"{self.path.name}, sheet {self.name!r}" if self.name else self.path.name
@@ -127,14 +166,28 @@ class Sheet:
         """Whether both have the same columns, as the parts of one export do."""
         return {fold(heading.text) for heading in self.headings} == {fold(heading.text) for heading in other.headings}
 
+    def find(self, name: str) -> int:
+        """A column that `settings` names."""
+        return next(column for column, heading in enumerate(self.headings) if has_columns([heading.text], [name]))
+
+    def has(self, name: str) -> bool:
+        return has_columns((heading.text for heading in self.headings), [name])
+
     def text(self, column: int) -> pl.Series:
         return self.columns[column].str.strip_chars().replace("", None)
 
-    def numbers(self, column: int, decimal: str | None = None, rows: pl.Series | None = None) -> Numbers:
+    def numbers(
+        self,
+        column: int,
+        decimal: str | None = None,
+        rows: pl.Series | None = None,
+        qualifiers: Mapping[str, Meaning] | None = None,
+        unit: str = "",
+    ) -> Numbers:
         """`decimal` settles a column that reads both ways; by default, the sheet's other columns do."""
         cells = self.columns[column] if rows is None else self.columns[column].gather(rows)
         where = f"{self}, column {self.headings[column].text!r}"
-        return read_numbers(cells, self._shown_mark or decimal or self.usual_mark, where, decimal)
+        return read_numbers(cells, self.shown_mark or decimal or self.usual_mark, where, decimal, qualifiers, unit)
 
     @cached_property
     def samples(self) -> list[list[str]]:
@@ -142,9 +195,15 @@ class Sheet:
         return [list(filter(None, map(str.strip, sample(column).to_list()))) for column in self.columns]
 
     @cached_property
-    def _shown_mark(self) -> str | None:
+    def shown_mark(self) -> str | None:
         marks = decimal_marks(cell for cells in self.samples for cell in cells)
         return marks[0] if marks else None
+
+
+def is_called(path: Path, sheet: str, pattern: str) -> bool:
+    """By the name of a sheet or of its file, in which `*` stands for anything."""
+    names = (sheet, path.name, path.stem, path.name.partition(".")[0])
+    return any(fnmatchcase(fold(own), fold(pattern).replace("[", "[[]")) for own in names)
 
 
 def listed(names: Sequence[str], most: int = 8) -> str:
