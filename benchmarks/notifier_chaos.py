@@ -1,6 +1,6 @@
 """Kills the notifier, the service and the broker at seeded moments, while alarms come and go.
 
-    python -m benchmarks.notifier_chaos [--rounds 100] [--seed 0]
+    python -m benchmarks.notifier_chaos [--rounds 40] [--seed 0]
 
 The broker comes back empty, and the webhook sometimes fails. Every alarm that the device stored must be told, and so
 must its end. Nothing may be told twice, but for one message for each kill of the notifier.
@@ -26,6 +26,8 @@ from tests.notifier.services import NotifierProcess, Webhook
 from tests.rig import Device, Listener, Mosquitto, wait_until
 
 FAULTS = "notifier", "broker", "device", "webhook"
+MOMENTS = "at random", "sending", "before"  # of the notifier's death: the last is before the round's alarm
+_PATIENCE_S = 150  # a flood or a failing webhook may hold a message back for a minute
 
 
 def write_site(path, port, tags):
@@ -94,13 +96,23 @@ def run(folder, rounds, seed):
         for number, tag in enumerate(frame):
             faults = {FAULTS[number % len(FAULTS)], chance.choice(FAULTS)}
             kills.update(faults)
-            webhook.faults["duty"] = 503 if "webhook" in faults else 200
-            if is_away := "notifier" in faults and chance.random() < 0.5:
+            moment = MOMENTS[kills["notifier"] % len(MOMENTS)] if "notifier" in faults else None
+            webhook.faults["duty"] = 503 if "webhook" in faults and moment != "sending" else 200
+            kills["sending"] += moment == "sending"
+            if moment == "before":
                 notifier.kill()
+            elif moment == "sending":
+                webhook.before_answer = notifier.kill
             frame[tag] = 100
             wait_until(lambda tag=tag: is_stored(device.state, tag), "the alarm")
-            time.sleep(chance.uniform(0, 3))  # a message leaves about 2 s after its alarm
-            if "notifier" in faults and not is_away:
+            if moment == "sending":
+                wait_until(lambda: notifier.process.poll() is not None, "a message", _PATIENCE_S)
+                webhook.before_answer = lambda: None
+            elif faults & {"notifier", "webhook"}:
+                time.sleep(chance.uniform(0, 3))  # a message leaves about 2 s after its alarm
+            else:  # so that there is something that a restart could repeat
+                wait_until(lambda tag=tag: not judge([tag], webhook.received)["untold"], "a message", _PATIENCE_S)
+            if moment:
                 notifier.kill()
             frame[tag] = 0
             if chance.random() < 0.5:
@@ -116,15 +128,15 @@ def run(folder, rounds, seed):
                 notifier.start()
         webhook.faults.clear()
         with suppress(AssertionError):  # the figures say what is missing
-            wait_until(lambda: not judge(frame, webhook.received)["ends untold"], seconds=150)
+            wait_until(lambda: not judge(frame, webhook.received)["ends untold"], seconds=_PATIENCE_S)
         notifier.terminate()
         assert "Traceback" not in notifier.log.read_text()
-        return judge(frame, webhook.received) | {f"{fault} kills": kills[fault] for fault in FAULTS[:3]}
+        return judge(frame, webhook.received) | {f"{fault} kills": kills[fault] for fault in (*FAULTS[:3], "sending")}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    for option, default in {"rounds": 100, "seed": 0}.items():
+    for option, default in {"rounds": 40, "seed": 0}.items():
         parser.add_argument(f"--{option}", type=int, default=default)
     with tempfile.TemporaryDirectory() as scratch:
         print(run(Path(scratch), **vars(parser.parse_args())))

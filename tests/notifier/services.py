@@ -2,6 +2,7 @@
 
 import json
 import threading
+from contextlib import suppress
 from email import message_from_bytes, policy
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
@@ -19,14 +20,16 @@ class Webhook:
 
     def __init__(self):
         self.received, self.attempts, self.faults, self._closing = [], [], {}, threading.Event()
+        self.before_answer = lambda: None
         webhook = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 body = self.rfile.read(int(self.headers["Content-Length"]))
                 if status := webhook._take(self.path.split("/")[1], json.loads(body)):
-                    self.send_response(status)
-                    self.end_headers()
+                    with suppress(OSError):  # the sender may have been killed
+                        self.send_response(status)
+                        self.end_headers()
 
             def log_message(self, *_):
                 pass
@@ -41,6 +44,7 @@ class Webhook:
             return None
         if status == 200:
             self.received.append(SimpleNamespace(person=person, title=body["title"], body=body["message"]))
+            self.before_answer()
         return status
 
     def url(self, person):
