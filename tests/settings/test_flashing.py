@@ -121,6 +121,9 @@ def test_settings_stay_when_the_plant_itself_fails(works):
 
 
 def test_a_renamed_tag_keeps_its_alarm_and_a_new_unit_converts_its_results(works):
+    works.edit(add='[limits.cod_permit]\nof = "cod"\nmax = 2000\n')
+    works.device_file.write_text(works.file.read_text())
+    works.restart()
     works.enter("cod", 1500)
     works.overrides = {"nh4": None}
     works.until(lambda: works.alarm("sensor/nh4"))
@@ -128,8 +131,10 @@ def test_a_renamed_tag_keeps_its_alarm_and_a_new_unit_converts_its_results(works
     raised = works.alarm("sensor/nh4").id
     grams = '[tags.oxygen_demand]\nlab_delay = "10s"\nunit = "g/L"\nwas = ["cod", { unit = "mg/L", factor = 0.001 }]'
     works.edit(("[tags.nh4]", '[tags.ammonia]\nwas = ["nh4"]'), ('[tags.cod]\nlab_delay = "10s"\nunit = "mg/L"', grams))
+    works.edit(('of = "cod"\nmax = 2000', 'of = "oxygen_demand"\nmax = 1'))
     assert works.run("flash", "--with-site") == 0
     assert works.status()["tags"]["oxygen_demand"]["value"] == 1.5
+    assert works.alarm("limit/cod_permit").active
     assert (works.alarm("sensor/ammonia").id, works.alarm("sensor/ammonia").state) == (raised, "acknowledged")
     assert works.alarm("sensor/nh4").state == "normal"
 

@@ -19,6 +19,7 @@ from tests.updates.workshop import command
 DECLARED = """
 [tags.cod]
 lab_delay = "10s"
+lab_every = "1d"
 [predictions.cod_now]
 target = "cod"
 inputs = ["ph", "nh4"]
@@ -58,6 +59,8 @@ def test_a_plant_goes_from_nothing_to_a_model_and_through_new_settings_with_no_s
     assert list(load_site(works.file).tags) == ["nh4", "ph"]
     works.start()
 
+    works.status()
+    watched_from = len(works.hear.heard)
     works.edit(add=DECLARED)
     assert works.run("flash", "--with-site") == 0
     sample(works, 3)
@@ -71,7 +74,7 @@ def test_a_plant_goes_from_nothing_to_a_model_and_through_new_settings_with_no_s
     assert works.run("retrain") == 0
     assert works.run("flash", works.folder / "challengers/site.outfall") == 0
     first = works.status()
-    assert (first["learning"], first["health"]) == ({}, "ok")
+    assert (first["learning"], first["problems"]) == ({}, [])
     breach = works.alarm("limit/nh4_permit")
     assert breach.active
 
@@ -109,9 +112,8 @@ def test_a_plant_goes_from_nothing_to_a_model_and_through_new_settings_with_no_s
     assert {parse_time(b["time"]) - parse_time(a["time"]) for a, b in pairwise(estimates)} == {STEP}
     assert "learning" in estimates[0]["reason"]
     assert all(one["value"] is not None for one in estimates if one["time"] >= first["last_step"])
-    assert "blind" not in {status["health"] for status in works.hear.bodies("status") if status["last_step"]}
-    raised = {topic.partition("/alerts/")[2] for topic, _ in works.hear.heard if "/alerts/s" in topic}
-    assert raised <= {"sensor/cod.overdue"}  # the sampling has stopped
+    assert {status["health"] for status in works.hear.bodies("status", watched_from)} <= {"ok", "degraded"}
+    assert not [topic for topic, _ in works.hear.heard if "/alerts/system/" in topic or "/alerts/sensor/" in topic]
 
     shutil.copy(works.device_file, works.file)  # it has never heard of ammonia
     assert works.run("pull", "-o", works.folder / "record.csv") == 0

@@ -99,11 +99,11 @@ class Service:
 
     def _switch(self) -> None:
         """The deployment has gone over to other settings, between two scans."""
-        now, earlier, intake, steps = self.now(), self._site, self._intake, self.heartbeat.steps
+        now, earlier, intake, heartbeat = self.now(), self._site, self._intake, self.heartbeat
         self._commit_alerts()
         self._labs.commit()
         self._wire()
-        self.heartbeat.steps = steps
+        self.heartbeat.take_over_from(heartbeat)
         self._intake.take_over_from(intake)
         if self._probation:
             self._probation.router.take_aliases(intake.router)

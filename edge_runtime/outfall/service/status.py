@@ -13,6 +13,7 @@ from outfall.protocol.messages import HEARTBEAT_S, Health, PermitFigure, Status,
 from outfall.service.intake import Intake
 from outfall.service.publisher import Publisher
 from outfall.store.alerts import AlertStore
+from outfall.store.columns import Columns
 from outfall.store.labs import LabStore
 from outfall.times import MINUTE, SECOND, Clock, format_time
 
@@ -42,6 +43,7 @@ class Heartbeat:
         self.health: Health = "degraded"  # as last judged
         self.scans: Scans | None = None  # the latest
         self.steps: Outputs | None = None
+        self._carried: dict[int, tuple[float, int]] = {}  # by column: a value and a fault, from before a flash
         self._permits: list[PermitFigure] = []
         self._figured: tuple[int, int] | None = None  # the minute and the lab result that the permits are as of
         self._beaten = clock.elapsed()
@@ -49,6 +51,14 @@ class Heartbeat:
 
     def note(self, progress: Progress) -> None:
         self.scans, self.steps = progress.scans.scans, progress.steps[-1] if progress.steps else self.steps
+
+    def take_over_from(self, earlier: "Heartbeat") -> None:
+        """From that of the earlier settings, whose last scan stands until the next."""
+        self.steps, self.health = earlier.steps, earlier.health
+        if scans := earlier.scans:
+            places = Columns.of(earlier._site).places_in(self._site).items()
+            values, faults = scans.values[-1].tolist(), scans.faults[-1].tolist()
+            self._carried = {now: (way.convert(values[then]), faults[then]) for then, (now, way) in places}
 
     def tend(self, now: int, *, at_once: bool = False) -> None:
         """Call about once a second. A change of health, an alarm or a model does not wait for the next beat."""
@@ -93,13 +103,13 @@ class Heartbeat:
         self._publisher.status(status, alerts)
 
     def _verdict(self, now: int) -> tuple[Health, list[str]]:
-        values, needs_model = self.values(now), self._deployment.needs_model
+        (values, faults), needs_model = self._readings(now), self._deployment.needs_model
         raised = (alarm for alarm in self._store.alarms.by_key.values() if alarm.level)
         problems = [one.message for one in raised if one.kind == "system" or one.name.endswith(".overdue")]
         unusable = sum(not isfinite(values[column]) for column in self._sensors)
         is_blind = 0 < len(self._sensors) == unusable or (needs_model and not self._deployment.model_id)
-        if self.scans and (faults := sum(map(bool, self.scans.faults[-1].tolist()))):
-            problems.append(f"{faults} of {len(values)} tags have no usable value")
+        if faulty := sum(map(bool, faults)):
+            problems.append(f"{faulty} of {len(values)} tags have no usable value")
         if self.steps:
             answers = {f"The prediction {name}": found.value[-1] for name, found in self.steps.estimates.items()}
             answers |= {f"The detector {name}": scores[-1] for name, scores in self.steps.scores.items()}
@@ -107,7 +117,7 @@ class Heartbeat:
             is_blind |= needs_model and 0 < len(silent) == len(answers)
             problems += silent
         awaits_step = needs_model and not (self.steps and (answers or not self._deployment.model_id))
-        if awaits_step or not self.scans:
+        if awaits_step or not (self.scans or self._carried):
             what, length = ("step", self._site.step) if awaits_step else ("scan", self._site.scan)
             due = format_time((now // length + 1) * length + self._site.lateness)
             when = "with `outfall replay`" if self._rehearsal else f"at {due}"
@@ -126,7 +136,8 @@ class Heartbeat:
         for tag, (heard, value) in zip(self._site.tags.values(), self._plant.grid.state.newest, strict=True):
             is_fresh = tag.on_change or now - heard <= (tag.stale_after or self._site.oldest_current)
             values.append(value if is_fresh and tag.bounds[0] <= value <= tag.bounds[1] else nan)
-        return values, [Fault.NONE] * len(values)
+        pairs = [self._carried.get(column, (value, Fault.NONE)) for column, value in enumerate(values)]
+        return [value for value, _ in pairs], [fault for _, fault in pairs]
 
     def _tags(self, now: int) -> dict[str, TagStatus]:
         statuses, tags, newest = {}, self._site.tags, self._plant.grid.state.newest
