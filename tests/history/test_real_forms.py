@@ -1,5 +1,6 @@
 """Small files in the layouts that agencies, labs and loggers use. All their values are made up."""
 
+import csv
 import gzip
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 import xlsxwriter
+from msgspec.structs import replace
 
 from outfall.cli import dispatch
 from outfall.errors import OutfallError
@@ -246,3 +248,23 @@ def test_a_file_too_large_for_a_memory_cap_is_refused(save, tmp_path):
     ]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert "too large" in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("name", ["dmr.csv", "wqp.csv", "wqx3.csv", "ea.csv", "czech.csv"])
+def test_letter_case_and_the_order_of_columns_do_not_matter(draft, save, name):
+    site = replace(draft(AGENCIES / name), files={})
+    header, *rows = csv.reader((AGENCIES / name).read_text("utf-8").splitlines(), delimiter=",;"[name == "czech.csv"])
+    respelt = "\n".join("\t".join(row[::-1]) for row in ([text.upper() for text in header], *rows))
+    first, second = (read_history(site, [path]) for path in (AGENCIES / name, save(respelt)))
+    assert [values(first, tag) for tag in site.tags] == [values(second, tag) for tag in site.tags]
+
+
+def test_a_spreadsheets_day_numbers_count_before_the_date_of_an_edit(read, pairs):
+    assert pairs(read("time,NH4,last_modified\n45748,1,2025-06-10\n")) == [("2025-04-01T00:00", 1)]
+
+
+def test_a_zone_in_words_is_not_passed_over(read, pairs):
+    export = "Time,Time zone,NH4\n2025-04-01 10:00,America/Chicago,1\n"
+    with pytest.raises(OutfallError, match="gives the zone 'America/Chicago'"):
+        read(export, timezone="Europe/Berlin")
+    assert pairs(read(export, timezone="America/Chicago")) == [("2025-04-01T15:00", 1)]

@@ -70,6 +70,10 @@ _LABELS, _CODES = (
     ("code", "cd", "notation", "id", "identifier", "no"),
 )
 _NOT_MEASURED = {*_CODES, "limit", "latitude", "longitude", "easting", "northing"}
+_RUN_TOGETHER = re.compile(  # so that `RESULTMEASUREVALUE` divides as `ResultMeasureValue` does
+    "(label|notation|identifier|condition|qualifier|fraction|limit|location|sampling|measure(?!ment|d)|value|status|result"
+    "|unit(?!s)|(?<=[a-z]{4})(?:code|name|text|desc)$)"
+)
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W_]+")
 
 EVENT_NAME = _words("(event)?name event|label|description|cause|notes?|comment")
@@ -83,7 +87,8 @@ def bare(text: str) -> str:
 
 
 def _parts(heading: Heading) -> list[str]:
-    return [word.casefold() for word in _WORD.findall(heading.name[:100])]
+    words = (word.casefold() for word in _WORD.findall(heading.name[:100]))
+    return [part for word in words for part in _RUN_TOGETHER.split(word) if part]
 
 
 def stem(heading: Heading) -> tuple[str, ...]:

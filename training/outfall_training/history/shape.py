@@ -204,12 +204,9 @@ class Shape:
             return measured[0] if len(measured) == 1 else None
         headed = roles.mentioning(self._sheet, roles.VALUE, measured)
         before_unit = [column for column in measured if column + 1 in units] or [c for c in measured if c - 1 in units]
-        likely = headed or before_unit
-        return (
-            min(likely, key=lambda column: self._sheet.columns[column].null_count())
-            if headed or len(likely) == 1
-            else None
-        )
+        if headed:  # a longer heading says that the value was converted or derived
+            return min(headed, key=lambda column: len(self._sheet.headings[column].text))
+        return before_unit[0] if len(before_unit) == 1 else None
 
     def _holds_units(self, column: int) -> bool:
         cells = self._sheet.samples[column]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, takewhile
 from typing import Literal, get_args
+from zoneinfo import available_timezones
 
 import numpy as np
 import polars as pl
@@ -189,11 +190,13 @@ def find_timelines(sheet: Sheet, site: Site) -> list[Timeline]:
     dates = [column for column in everything if column not in clocks and _mostly(sheet, column, DATE.match)]
     if sheet.settings.time and (chosen := sheet.find(sheet.settings.time)) not in dates:
         dates = sorted([*dates, chosen])
-    if not dates:
+    if all(roles.has(sheet.headings[column], roles.ADMINISTRATIVE) for column in dates):
         named = roles.having(sheet, roles.TIME + roles.START + roles.END)
-        unnamed = [column for column in everything if not sheet.headings[column].text]
-        dates = sorted(c for c in {*named, *unnamed} if holds_counts(pl.Series(sheet.samples[c], dtype=pl.String)))
+        others = {*named, *(column for column in everything if not sheet.headings[column].text)} - set(dates)
+        dates = sorted(dates + [c for c in others if holds_counts(pl.Series(sheet.samples[c], dtype=pl.String))])
     zones = [c for c in roles.having(sheet, roles.ZONE) if _names_offsets(sheet, c)]
+    for column in set(roles.having(sheet, roles.ZONE)) - set(zones) if dates else ():
+        _check_zone_names(sheet, site, column)
     if not dates:
         parts = list(takewhile(bool, (roles.having(sheet, role) for role in roles.CALENDAR)))
         clock = clocks[0] if clocks and len(parts) == 3 else None
@@ -238,8 +241,18 @@ def _mostly(sheet: Sheet, column: int, fits: Callable[[str], object]) -> bool:
 
 def _names_offsets(sheet: Sheet, column: int) -> bool:
     return any(
-        re.fullmatch(r"[AaPp][Mm]|Z|UTC|[A-Z]{2,4}[TZ]|(UTC|GMT)?[+-][\d:]+", cell) for cell in sheet.samples[column]
+        re.fullmatch(r"[AaPp][Mm]|Z|UTC|[A-Z]{2,4}[TZ]|(UTC|GMT)?[+-][\d:]+", cell.upper() if len(cell) < 4 else cell)
+        for cell in sheet.samples[column]
     )
+
+
+def _check_zone_names(sheet: Sheet, site: Site, column: int) -> None:
+    """A zone that is given in words, such as `Central`, is taken for the site's, once the site has one."""
+    for name in sorted(set(sheet.samples[column]) - {site.timezone, sheet.headings[column].text})[:1]:
+        where = f"column {sheet.headings[column].text!r} gives the zone {name[:40]!r}"
+        if site.timezone == "UTC" or name in available_timezones():
+            raise OutfallError(f"{sheet}: {where}; set timezone in the site file to that zone, or give --timezone")
+        sheet.notes.append(f"{where}, which is taken for {site.timezone}")
 
 
 def _serial_dates_with_clock(serials: pl.Series, clock: pl.Series) -> pl.Series:

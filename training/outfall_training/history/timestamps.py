@@ -62,7 +62,7 @@ def read_stamps(cells: pl.Series, site: Site, where: str, chosen: str | None) ->
         cells = cells.str.replace(_DOTTED_CLOCK, "$1:$2:$3")
     for words, half in _HALVES.items():
         if examples.str.contains(words).any():
-            cells = cells.str.replace(rf"(?:{words}) ?([0-9:.]+)", f" $1 {half}")
+            cells = cells.str.replace(rf"(?:{words})\s?([0-9:.]+)", f" $1 {half}")
     parts = cells.to_frame("cell").select(
         date=pl.first().str.replace(CLOCK, " "), clock=pl.first().str.extract(CLOCK, 0).fill_null("0:00")
     )
