@@ -268,3 +268,17 @@ def test_a_zone_in_words_is_not_passed_over(read, pairs):
     with pytest.raises(OutfallError, match="gives the zone 'America/Chicago'"):
         read(export, timezone="Europe/Berlin")
     assert pairs(read(export, timezone="America/Chicago")) == [("2025-04-01T15:00", 1)]
+
+
+def test_places_under_an_unknown_heading_leave_a_table_wide(read):
+    rows = (
+        f"2025-04-0{day},{works},{day + n}.5,1{day}.5,3.6" for day in (1, 2) for n, works in enumerate(["Nord", "Ost"])
+    )
+    export = "\n".join(["Datum,Werk,NH4,Luft,Akku", *rows])
+    assert values(read(export, tags={"nh4": {"point": "Ost"}})) == [2.5, 3.5]
+
+
+def test_a_long_table_needs_no_known_heading(read):
+    tests = [("NH4", 11, 0.5), ("COD", 12, 30.5)]
+    rows = (f"2025-04-0{day},41230,{code},{name},{day + base}" for day in (1, 2, 3) for name, code, base in tests)
+    assert values(read("\n".join(["Pvm,Paikka id,Koodi,Suure,Tulos", *rows]))) == [1.5, 2.5, 3.5]

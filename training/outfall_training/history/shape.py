@@ -54,15 +54,10 @@ class Shape:
         self.points = points = self._headed_points(names, bool(names or not values))
         marks = roles.having(sheet, roles.QUALITY, self.numeric)
         readings = [column for column in self.numeric if column not in names + points + marks]
-        separating = self._separating(
-            names[:1] + points, (values or self._measured(readings, names[:1]) or readings)[:1]
-        )
-        if not names and separating and (len(readings) <= 1 or values or self._value(readings, separating) is not None):
-            names = (
-                [self._naming(separating, (values or readings)[-1])]
-                if len(readings) <= 1 or self._is_one_value(readings, separating)
-                else []
-            )
+        most_varied = sorted(readings, key=lambda column: -len(set(sheet.samples[column])))
+        separating = self._separating(names[:1] + points, (values or most_varied)[:1])
+        if separating and not names:
+            names = self._name_by_shape(separating, values, readings)
         if not names and values and len(readings) <= 1:
             names = points[-1:]
         if names and not values and (value := self._value(readings, names[:1] + points + separating)) is not None:
@@ -70,7 +65,7 @@ class Shape:
         if not (names and values) or chosen.layout in ("wide", "sideways"):
             if chosen.layout == "long" or chosen.name or chosen.value:
                 raise OutfallError(f"{sheet}: name the columns of this long table, as `name` and `value` under [files]")
-            self.points = points + separating + [c for c in names[:1] if self._separates([c, *points], readings[:1])]
+            self.points = points + separating + [c for c in names[:1] if self._separates([c, *points])]
             return None
         facets = self._best_of_each(roles.ending_in(sheet, roles.FACET, self._textual + self._codes))
         points = [column for column in dict.fromkeys(points + facets) if column not in names]
@@ -121,8 +116,8 @@ class Shape:
         counts = {self._sheet.columns[one].n_unique() for one in (column, other)}
         return counts == {self._distinct(column, other, timed=False)} != {1}
 
-    def _separates(self, keys: list[int], value: list[int]) -> bool:
-        return self._distinct(*keys) >= self._distinct() * _SHARED and bool(value)
+    def _separates(self, keys: list[int]) -> bool:
+        return self._distinct(*keys) >= self._distinct() * _SHARED
 
     def _separating(self, keys: list[int], value: list[int]) -> list[int]:
         """The fewest columns of repeating words, under any heading, that tell apart rows which share their time."""
@@ -165,17 +160,24 @@ class Shape:
             readings = self._distinct(*keys, *found, *value)
         return found if stamps >= readings * 0.9 else []
 
-    def _naming(self, keys: list[int], value: int) -> int:
-        """Of several keys, the name is the one within which the values differ least: a place matters less."""
+    def _name_by_shape(self, keys: list[int], values: list[int], readings: list[int]) -> list[int]:
+        """None if several things are measured in each row, so that the keys are places.
+
+        Of several keys, the name is the one within which the values differ least: a place matters less.
+        """
+        has_units = any(len(set(self._sheet.samples[column])) > 1 for column in self._unit_columns)
+        value = values[0] if values else self._value(readings, keys)
+        if value is None or (readings[1:] and self._measured(readings, keys)[1:] and not has_units):
+            return []
         if not keys[1:]:
-            return keys[0]
+            return keys
         ranks = pl.Series(self._sheet.numbers(value, ".").values, nan_to_null=True).rank().cast(pl.Float64)
 
         def spread(key: int) -> float:
             table = pl.DataFrame({"key": self._sheet.columns[key], "rank": ranks})
             return float(table.select((pl.col("rank") - pl.col("rank").mean().over("key")).abs().sum()).item())
 
-        return min([key for key in keys if key in self._textual] or keys, key=spread)
+        return [min([key for key in keys if key in self._textual] or keys, key=spread)]
 
     def _measured(self, readings: list[int], keys: list[int]) -> list[int]:
         """Leaves out identifiers, limits, and what is the same all through a series, such as a code or a position."""
@@ -183,23 +185,29 @@ class Shape:
         measured = [c for c in readings if c not in keys and not roles.is_about_a_value(sheet.headings[c])]
         if not (keys and measured[1:]):
             return measured
-        series = self._distinct(*keys, timed=False)
-        varying = [c for c in measured if self._distinct(*keys, c, timed=False) > series]
-        times = self._distinct()
-        varying = [c for c in varying if self._distinct(c) > times or self._distinct(*keys) == times] or varying
-        return [c for c in varying if not self._counts_rows(c)] or varying or measured
+        series, times = self._distinct(*keys, timed=False), self._distinct()
+
+        def is_bookkeeping(column: int) -> bool:
+            is_code = column in self._codes and len(set(sheet.samples[column])) > 1
+            if self._distinct(*keys, column, timed=False) == series:
+                return is_code or bool(self._unit_columns)
+            is_of_sample = self._distinct(column) == times < self._distinct(*keys)
+            return is_code and (is_of_sample or self._counts_rows(column))
+
+        return [column for column in measured if not is_bookkeeping(column)] or measured
 
     def _counts_rows(self, column: int) -> bool:
         numbers = self._sheet.columns[column].cast(pl.Int64, strict=False).drop_nulls().to_numpy()
-        return column in self._codes and len(numbers) > 3 and bool((np.diff(numbers) == 1).all())
+        return len(numbers) > 3 and bool((np.diff(numbers) == 1).all())
 
-    def _is_one_value(self, readings: list[int], keys: list[int]) -> bool:
-        return len(self._measured(readings, keys)) == 1 or any(map(self._holds_units, self._textual))
+    @cached_property
+    def _unit_columns(self) -> list[int]:
+        return [column for column in self._textual if self._holds_units(column)]
 
     def _value(self, readings: list[int], keys: list[int]) -> int | None:
         """The only column of measurements; or else, beside a column of units, the one that is headed or placed so."""
         measured = self._measured(readings, keys) if readings[1:] else readings
-        units = [column for column in self._textual if self._holds_units(column)]
+        units = self._unit_columns
         if len(measured) <= 1 or not units:
             return measured[0] if len(measured) == 1 else None
         headed = roles.mentioning(self._sheet, roles.VALUE, measured)
@@ -221,7 +229,7 @@ class Shape:
         headed = roles.having(sheet, roles.UNIT, others) + roles.ending_in(
             sheet, roles.UNIT, set(others) & set(self._textual)
         )
-        found = headed + [c for c in self._textual if c in others and self._holds_units(c)]
+        found = headed + [column for column in self._unit_columns if column in others]
         found = [column for column in found if "limit" not in roles.bare(sheet.headings[column].text)]
         return min(
             found,
