@@ -64,7 +64,11 @@ def measure_trends(folder, port):
     site, hear = load_site(path), Listener(port, "outfall/bench/status")
     end, highest = fill_year(site, folder / "year")
     print(f"A year of 25 tags takes {(folder / 'year/journal.db').stat().st_size / 2**20:.0f} MB")
-    process, _ = start([*OUTFALL, "run", path, "--state", folder / "year"], hear)
+    command = [*OUTFALL, "run", path, "--state", folder / "year"]
+    first, _ = start(command, hear)
+    first.terminate()  # it leaves a checkpoint, as the memory that a warm-up frees would hide what queries take
+    first.wait()
+    process, _ = start(command, hear)
     series = [*(f"tags/{tag}" for tag in site.tags), "predictions/soon", "detections/outlet"]
     try:
         with Session(site) as session:

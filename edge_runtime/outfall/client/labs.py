@@ -5,7 +5,7 @@ from math import isfinite, nan
 
 from outfall.errors import OutfallError, suggest
 from outfall.protocol.requests import MOST_RESULTS_AT_ONCE, EnteredResult, EnterResults, WithdrawResult
-from outfall.readings import LabResult
+from outfall.readings import LabResult, standing_results
 from outfall.site import Site
 from outfall.times import format_time
 from outfall.values import parse_number, parse_value
@@ -38,7 +38,7 @@ def sheet_results(results: Iterable[LabResult]) -> list[EnterResults]:
     """Samples that share a stamp go in one request, under that stamp: the device tells them apart itself."""
     requests: list[EnterResults] = []
     before, stamp = ("", 0), 0
-    for result in sorted(results, key=lambda one: (one.tag, one.sampled)):
+    for result in sorted(standing_results(results), key=lambda one: (one.tag, one.sampled)):
         is_sibling = before == (result.tag, result.sampled - 1)
         before, stamp = (result.tag, result.sampled), stamp if is_sibling else result.sampled
         if not requests or len(requests[-1].results) >= MOST_RESULTS_AT_ONCE - _ROOM_FOR_SIBLINGS * (not is_sibling):
