@@ -120,6 +120,7 @@ def check_first_alert(system, tmp_path):
         line = f"NOTIFY_SOCKET=@outfall-{broker.port} exec {unit['Service']['ExecStart']}"
         service = subprocess.Popen(system.command(line, user=unit["Service"]["User"], offline=False))
         stack.callback(service.kill)
+        assert systemd.recv(100).startswith(b"EXTEND_TIMEOUT_USEC=")
         assert {systemd.recv(100) for _ in range(3)} == {b"READY=1", b"WATCHDOG=1"}
         hear.expect("status", state="online")
         hear.publish("plant/outlet/ph", "4.5")

@@ -4,7 +4,7 @@ import pytest
 
 from outfall.times import DAY, HOUR, MINUTE, SECOND, format_time
 from outfall_training.history.record import SiteRecord
-from tests.rig import Listener, wait_until
+from tests.rig import Listener, outfall, wait_until
 from tests.service.scenario import PH
 
 LAB = """tags.tss = { topic = "plant/tss", unit = "mg/L", lab_delay = "1d", lab_every = "1d" }
@@ -189,3 +189,9 @@ def test_undated_readings_that_waited_at_the_broker_are_counted_as_rejected(scen
     works = scenario("1h", PH)
     works.send("plant/ph", 3, queued=True)
     assert "unknown age" in works.status().rejections["plant/ph"].last
+
+
+def test_a_sheet_in_another_unit_is_refused(scenario, tmp_path):
+    (tmp_path / "lab.csv").write_text("Sampled,tss (g/L)\n2025-02-27,0.4\n2025-02-28,0.02\n")
+    refusal = outfall("lab", scenario("1h", LAB).path, tmp_path / "lab.csv", ok=False)
+    assert "tss is given in mg/L and g/L; units are not converted, so nothing was sent" in refusal.stderr

@@ -90,6 +90,8 @@ def run_lab(arguments: Namespace) -> None:
         return
     path = Path(arguments.tag)
     history = import_workstation("terminal", "Reading a file of results").load_history(site, [path], needs=())
+    if clash := next((tally.unit_clash for tally in history.tallies.values() if tally.unit_clash), None):
+        raise OutfallError(f"{clash}, so nothing was sent; give the sheet's column the tag's unit")
     requests = sheet_results(history.lab_results(site))
     if not requests:
         raise OutfallError(f"{path} holds no result for a tag with a lab_delay; check the tags' `column`")

@@ -135,14 +135,15 @@ class _HistoryReader:
         if self.until is not None:
             statuses[times > self.until] = CellStatus.TOO_LATE
         units = {unit_key(unit): unit for unit in (tag.unit, *(part.unit for part in parts)) if unit}
+        clash = ""
         if len(units) > 1 and not (statuses == CellStatus.OTHER_UNIT).any():
-            shown = " and ".join(units.values())
-            self.notes.append(Note(f"{name} is given in {shown}; units are not converted", warning=True))
+            clash = f"{name} is given in {' and '.join(units.values())}; units are not converted"
+            self.notes.append(Note(clash, warning=True))
         kept, counts = statuses < CellStatus.OTHER_UNIT, np.bincount(statuses, minlength=len(CellStatus)).tolist()
         words = list(dict.fromkeys(word for part in parts for word in part.words))
         series = Series(times[kept], values[kept], censored[kept] if censored[kept].any() else None)
         self.notes += [Note(f"{name} {remark}", warning=True) for remark in remark_on_zeros(series.values)]
-        return series, CellCounts([str(part.channel) for part in parts], counts, words)
+        return series, CellCounts([str(part.channel) for part in parts], counts, words, clash)
 
     def _listed_events(self) -> list[tuple[str, Episode]]:
         """Each with its detector's name, or with none if it is about them all."""

@@ -68,6 +68,7 @@ class CellCounts(Struct, frozen=True):
     sources: list[str]
     counts: list[int]  # by status
     words: list[str]
+    unit_clash: str = ""  # if the tag and its columns' headings name different units
 
     @property
     def used(self) -> int:
