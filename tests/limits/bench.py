@@ -4,10 +4,11 @@ from types import SimpleNamespace
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from outfall.encoding import decode_custom
 from outfall.engine.alarms import Alarms
-from outfall.engine.blocks import Block, Driver, Estimates, Revealed, step_of
+from outfall.engine.blocks import LATE_READING, Block, Driver, Estimates, Revealed, step_of
 from outfall.engine.labs import lab_stages
 from outfall.engine.limits import limit_stages
 from outfall.engine.model import Model
@@ -15,6 +16,7 @@ from outfall.engine.plant import Plant
 from outfall.readings import LabResult
 from outfall.site import Site
 from outfall.times import parse_time
+from outfall.values import parse_number, parse_value
 from tests.engine.driving import steps_of
 
 TAGS = {"nh4": {"unit": "mg/L"}, "flow": {}, "cod": {"unit": "mg/L", "lab_delay": "1d"}}
@@ -67,17 +69,23 @@ class Bench:
     def time(self, text):
         return parse_time(text, self.site.zone) if isinstance(text, str) else text
 
-    def block(self, steps, labs=(), **readings):
-        """`labs` holds a row, a sampling time, a value and, unless it is cod, a tag."""
+    def block(self, steps, labs=(), late=(), **readings):
+        """`labs` holds a row, a sampling time, a value and, unless it is cod, a tag. A value may be `<x` or `>x`.
+
+        `late` holds a time, a tag and a value.
+        """
         block = Block.empty(self.step, steps, len(self.site.tags), int(self.site.step))
         for tag, values in readings.items():
             block.values[:, self.site.columns([tag])[0]] = values
         block.counts[:] = ~np.isnan(block.values)
         for row, sampled, value, *tag in labs:
             known = (self.step + row) * self.site.step
-            block.labs.append(Revealed(row, LabResult(tag[0] if tag else "cod", self.time(sampled), value, known)))
+            name = tag[0] if tag else "cod"
+            number, side = parse_value(str(value), self.site.tags[name].below_limit), parse_number(str(value)).censored
+            block.labs.append(Revealed(row, LabResult(name, self.time(sampled), number, known, side)))
+        arrived = [(self.step, self.time(time), value, *self.site.columns([tag]), 0) for time, tag, value in late]
         self.step += steps
-        return block
+        return replace(block, late=np.array(arrived, LATE_READING).tobytes())
 
     def signals(self, steps, labs=(), **readings):
         return steps_of(Plant(self.site), self.block(steps, labs, **readings)).signals
@@ -95,6 +103,10 @@ class Bench:
 
     def result(self, sampled, value, **more):
         return self.run(1, labs=[(0, sampled, value)], **more)
+
+    def running(self):
+        [figure] = self.plant.permits(self.plant.end)
+        return figure
 
 
 def story(alerts):

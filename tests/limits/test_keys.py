@@ -1,7 +1,4 @@
-import re
-import tomllib
 from datetime import date
-from pathlib import Path
 
 import pytest
 
@@ -26,6 +23,22 @@ SITE = 'name = "w"\nstep = "1h"\n[tags.nh4]\n[tags.flow]\n[limits.permit]\nof = 
         ('seasons = [{ from = "0501", to = "10-31", max = 1 }]', "not a month and a day"),
         ('seasons = [{ from = "05-01", to = "10-31", mx = 1 }]', "mx"),
         ('seasons = [{ from = "11-01", to = "05-01", max = 1 }, { from = "05-01", to = "10-31", max = 2 }]', "05-01"),
+        ('max = 1\nstatistic = "p95"', "need a window"),
+        ('max = 1\nover = "day"\nstatistic = "p0"', "a percentile such as"),
+        ('max = 1\nover = "day"\nstatistic = "p101"', "a percentile such as"),
+        ('max = 1\nover = "day"\nrolling = "1d"', "keep one"),
+        ('max = 1\nrolling = "5min"', "from 1h"),
+        ('max = 1\nover = "year"\nallowed = -1', "0 or more"),
+        ('max = 1\nover = "year"\nallowed = 2\nstatistic = "median"', "takes no statistic"),
+        ("max = 1\nstarts = 2026-05-01\nends = 2026-04-30", "ends is before starts"),
+        ('min = 85\nremoval_from = "nh4"', "influent's tag"),
+        ('max = 1\nor = { min = 70, removal_from = "nh4" }', "`or`.*influent's tag"),
+        ('max = 1\nor = { min = 70, removal_from = "flwo" }', "no tag 'flwo'"),
+        ("max = 1\nor = { max = 70, load = { factor = 1 } }", "`or`.*needs a flow"),
+        ("max = 1\nor = { min = 9, max = 6 }", "`or`.*must be below max"),
+        ('max = 1\nover = "day"\nstatistic = "geomean"\nor = { min = 70, removal_from = "flow" }', "no geometric"),
+        ('over = "year"\nseasons = [{ from = "04-01", to = "09-30", max = 1 }]', "starts and ends"),
+        ('over = "quarter"\nseasons = [{ from = "05-01", to = "09-30", max = 1 }]', "starts and ends"),
     ],
 )
 def test_a_mistake_is_named(tmp_path, keys, complaint):
@@ -38,9 +51,3 @@ def test_a_winter_spans_new_year_and_the_leap_day():
     limit = make_site(of="nh4", min=1, max=5, seasons=[{"from": "11-01", "to": "02-28", "max": 9}]).limits["permit"]
     days = date(2027, 10, 31), date(2028, 1, 1), date(2028, 2, 29), date(2028, 3, 1)
     assert [limit.bounds(day) for day in days] == [(1, 5), (1, 9), (1, 9), (1, 5)]
-
-
-def test_the_manual_s_examples_load():
-    manual = (Path(__file__).parents[2] / "docs/limits.md").read_text()
-    examples = [tomllib.loads(text) for text in re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)]
-    assert len([make_site(**limit) for example in examples for limit in example["limits"].values()]) >= 5

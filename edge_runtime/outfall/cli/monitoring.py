@@ -20,7 +20,7 @@ from outfall.client.pages import running_site
 from outfall.client.session import Session
 from outfall.client.view import SiteView, Standing, snapshot
 from outfall.errors import OutfallError
-from outfall.protocol.messages import Alert, Estimate, NotifierStatus, Status
+from outfall.protocol.messages import Alert, Estimate, NotifierStatus, PermitFigure, Status
 from outfall.protocol.requests import AuditEntry
 from outfall.site import Site
 from outfall.site.settings import changes, settings_id
@@ -142,9 +142,11 @@ def _details(found: SiteStatus, every_tag: bool) -> Iterator[str]:
     yield from (f"problem: an alert cannot be read on {topic}" for topic in found.unreadable)
     yield from _notifier(found.notifier, found.notifier_standing)
     if found.status:
+        is_live = found.can_see or found.standing == "blind"
+        yield from map(_permit_line, found.status.permits) if is_live else ()
         yield from _models(found.status)
         yield from _settings(found.status, found.differences)
-        yield from _inputs(found.status, every_tag) if found.can_see or found.standing == "blind" else ()
+        yield from _inputs(found.status, every_tag) if is_live else ()
     for entry in found.audit:
         yield f"{entry.time}  {entry.by}: {entry.action if entry.ok else f'{entry.action} (refused)'}: {entry.message}"
 
@@ -216,6 +218,19 @@ def _notifier(notifier: NotifierStatus | None, standing: str | None) -> Iterator
         for name, rule in notifier.rules.items():
             if rule.failure:
                 yield f"rule {name} cannot send: {rule.failure}; alarms waiting: {rule.waiting}"
+
+
+def _permit_line(figure: PermitFigure) -> str:
+    lead = f"limit {figure.limit}, since {figure.start}"
+    if figure.value is None:
+        return f"{lead}: no figure yet"
+    bounds = ", ".join(f"{key} {one:g}" for key, one in (("min", figure.min), ("max", figure.max)) if one is not None)
+    amount = "" if figure.statistic == "exceedances" else f"{figure.statistic} {figure.value:g} {figure.unit}".strip()
+    samples = f"{figure.samples:,} sample{'s' * (figure.samples != 1)}"
+    found = f"{amount} from {samples} ({bounds})" if amount else f"{samples} ({bounds})"
+    return f"{lead}: " + "; ".join(
+        filter(None, (found, "PAST THE LIMIT so far" * bool(figure.breached), figure.remark))
+    )
 
 
 def _models(status: Status) -> Iterator[str]:

@@ -6,13 +6,14 @@ late readings under their own times. One of lab tags alone is itself a lab tag: 
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial, reduce
+from math import isclose
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from outfall.engine.blocks import Block, Fault, Floats, LateReadings, Mark, Revealed, Scans
+from outfall.engine.blocks import Block, Bools, Fault, Floats, LateReadings, Mark, Revealed, Scans
 from outfall.readings import LabResult
 from outfall.site import Site
 from outfall.site.formula import Expression, parse_formula
@@ -60,33 +61,42 @@ class Formulas:
         self._site, self._columns = site, {name: column for column, name in enumerate(site.tags)}
         self._of_labs = [name for name in site.formulas() if site.is_lab(name)]
         self._of_sensors = [name for name in site.formulas() if not site.is_lab(name)]
-        self._own = site.columns(site.formulas())
+        self._own, self._inputs = (
+            site.columns(site.formulas()),
+            {name: site.inputs_of(name) for name in site.formulas()},
+        )
+        self._undefined: dict[str, Bools] = {}  # the rows of the block in hand in which a lab formula is
 
     def prepare(self, state: FormulaState, block: Block) -> Block:
         """Adds the lab formulas' results. A formula's recorded values give way, since it may have been edited."""
         block.values[:, self._own], block.marks[:, self._own] = np.nan, Mark.NONE
-        if not block.labs:
-            return block
-        given = (lab for lab in block.labs if not self._site.tags[lab.result.tag].formula)
-        return replace(block, labs=[Revealed(lab.row, one) for lab in given for one in self.derive(state, lab.result)])
+        self._undefined = {name: np.full(len(block), name in state.undefined) for name in self._of_labs}
+        labs = []
+        for lab in (lab for lab in block.labs if not self._site.tags[lab.result.tag].formula):
+            labs += [Revealed(lab.row, one) for one in self.derive(state, lab.result)]
+            for name, rows in self._undefined.items():
+                rows[lab.row :] = name in state.undefined
+        return replace(block, labs=labs) if block.labs else block
 
     def derive(self, state: FormulaState, result: LabResult) -> list[LabResult]:
         """The result, and then those that it makes, corrects or withdraws."""
         results = [result]
         for name in self._of_labs:
-            for one in [one for one in results if one.tag in self._site.inputs_of(name)]:
+            for one in [one for one in results if one.tag in self._inputs[name]]:
                 results += self._pair(state, name, one)
         return results
 
-    def apply(self, state: FormulaState, scans: Scans) -> Scans:
+    def apply(self, scans: Scans) -> Scans:
         """The block's own columns are filled in too, so that the journal has the formulas' values."""
         arrays = ("values", "measured", "held", "faults", "marks", "age", "interval", "stale_after")
         scans = replace(scans, **{name: getattr(scans, name).copy() for name in arrays})
         is_read = scans.block.weights > 0
         for name in self._of_sensors:
             self._fill(name, scans, is_read)
-        for name in state.undefined:
-            scans.faults[:, self._columns[name]] = Fault.UNDEFINED
+        for name, is_undefined in self._undefined.items():
+            column, has_input = self._columns[name], ~np.isnan(scans.values[:, self._input_columns(name)]).all(axis=1)
+            is_unpaired = has_input & np.isnan(scans.values[:, column])
+            scans.faults[:, column] = np.where(is_undefined, Fault.UNDEFINED, is_unpaired * Fault.NO_INPUT)
         if scans.late_paused is not None:
             late = self._with_late_values(scans, scans.block.late_readings[~scans.late_paused])
             scans = replace(
@@ -97,12 +107,9 @@ class Formulas:
     def _fill(self, name: str, scans: Scans, is_read: Any) -> None:
         """It has a reading of its own in each scan in which an input has."""
         site, block, column = self._site, scans.block, self._columns[name]
-        inputs = site.columns(site.inputs_of(name))
-        sensors = site.columns(tag for tag in site.inputs_of(name) if not site.is_lab(tag))
-        values, (low, high) = (
-            self._evaluate(name, lambda tag: scans.values[:, self._columns[tag]]),
-            site.tags[name].bounds,
-        )
+        inputs, (low, high) = self._input_columns(name), site.tags[name].bounds
+        sensors = [self._columns[tag] for tag in self._inputs[name] if not site.is_lab(tag)]
+        values = self._evaluate(name, lambda tag: scans.values[:, self._columns[tag]])
         causes = (
             (scans.faults[:, inputs] == Fault.MAINTENANCE).any(axis=1),
             np.isnan(scans.values[:, inputs]).any(axis=1),
@@ -127,12 +134,12 @@ class Formulas:
         """An input with no late reading before a time has its present value, unless that time is too long ago."""
         late = np.sort(late[~np.isin(late["column"], self._own)], order="time")
         for name in self._of_sensors:
-            inputs = self._site.columns(self._site.inputs_of(name))
-            theirs = late[np.isin(late["column"], inputs)]
+            theirs, (low, high) = late[np.isin(late["column"], self._input_columns(name))], self._site.tags[name].bounds
             own = theirs[np.unique(theirs["time"], return_index=True)[1]]
-            own["value"] = self._evaluate(name, partial(self._as_of, scans, late, own["time"]))
-            own["column"], own["mark"], (low, high) = self._columns[name], Mark.NONE, self._site.tags[name].bounds
-            late = np.sort(np.concatenate([late, own[(own["value"] >= low) & (own["value"] <= high)]]), order="time")
+            own["value"] = values = self._evaluate(name, partial(self._as_of, scans, late, own["time"]))
+            own["column"] = self._columns[name]
+            own["mark"] = np.select([values > high, values < low], [Mark.OVER_RANGE, Mark.UNDER_RANGE])
+            late = np.sort(np.concatenate([late, own[~np.isnan(values)]]), order="time")
         return late
 
     def _as_of(self, scans: Scans, late: LateReadings, times: Any, name: str) -> Floats:
@@ -157,35 +164,43 @@ class Formulas:
             state.undefined.discard(name)
         if len(days) > _DAYS_KEPT:
             del days[next(iter(days))]
-        inputs, own = site.inputs_of(name), day.setdefault(name, {})
-        unfounded = set(own) if result.withdrawn else set()
+        inputs, own = self._inputs[name], day.setdefault(name, {})
+        unfounded = set(own)  # after a correction, or when `first` no longer has to make do with a later input
         for sampled in next((day[tag] for tag in inputs if tag in day), ()):
             paired = {
                 tag: [day[tag][sampled]] if sampled in day[tag] else list(day[tag].values())
                 for tag in inputs
                 if tag in day
             }
-            value, raised = (self._of_results(name, paired, more) for more in (0, 1))
-            if len(paired) == len(inputs):
-                (state.undefined.add if np.isnan(value) else state.undefined.discard)(name)
-            made = LabResult(name, sampled, value, result.known, int(raised > value))
-            if value == value:
-                unfounded.discard(sampled)
-            if value == value and not (sampled in own and replace(own[sampled], known=made.known) == made):
-                own[sampled] = made
-                yield made
+            value, censored = self._of_results(name, paired)
+            if np.isnan(value):
+                state.undefined.update([name] if len(paired) == len(inputs) else [])
+                continue
+            state.undefined.discard(name)
+            unfounded.discard(sampled)
+            if sampled not in own or (own[sampled].value, own[sampled].censored) != (value, censored):
+                own[sampled] = LabResult(name, sampled, value, result.known, censored)
+                yield own[sampled]
         for sampled in sorted(unfounded):
             yield replace(own.pop(sampled), known=result.known, withdrawn=True)
 
-    def _of_results(self, name: str, paired: dict[str, list[LabResult]], more: float) -> float:
-        """With `more` added to each `>x`, which shows whether the formula's value is a lower bound too."""
+    def _of_results(self, name: str, paired: dict[str, list[LabResult]]) -> tuple[float, int]:
+        """The value, and whether it is only a bound: it is if it moves with a `>x`, or is all made of `<x`."""
+        tags = self._site.tags
 
-        def mean(tag: str) -> float:
-            return float(np.mean([one.value + more * (one.censored > 0) for one in paired.get(tag, ())] or [np.nan]))
+        def value_if(read: Callable[[LabResult], float]) -> float:
+            return float(self._evaluate(name, lambda tag: np.mean([*map(read, paired.get(tag, ()))] or [np.nan])))
 
-        return float(self._evaluate(name, lambda tag: np.float64(mean(tag))))
+        value = value_if(lambda one: one.value)
+        if value_if(lambda one: one.value + (one.censored > 0)) > value:
+            return value, 1
+        at_limits = value_if(
+            lambda one: one.value / (tags[one.tag].below_limit or 1) if one.censored < 0 else one.value
+        )
+        return value, -(at_limits > value and isclose(at_limits * tags[name].below_limit, value))
+
+    def _input_columns(self, name: str) -> list[int]:
+        return [self._columns[tag] for tag in self._inputs[name]]
 
     def _evaluate(self, name: str, values_of: Callable[[str], Any]) -> Floats:
-        return evaluate(
-            self._site.tags[name].formula or "", {tag: values_of(tag) for tag in self._site.inputs_of(name)}
-        )
+        return evaluate(self._site.tags[name].formula or "", {tag: values_of(tag) for tag in self._inputs[name]})

@@ -29,7 +29,10 @@ def parse_formula(text: str) -> Expression:
     source = text.replace("\n", " ").replace("\r", " ").strip()
     try:
         with warnings.catch_warnings(action="ignore"):
-            return _expression(ast.parse(source, mode="eval").body, source, _DEEPEST)
+            body = ast.parse(source, mode="eval").body
+        if b"#" in source.encode()[body.end_col_offset :]:  # the parser would drop all that follows it
+            raise SyntaxError("it has a #")
+        return _expression(body, source, _DEEPEST)
     except (RecursionError, MemoryError):
         raise ValueError("it is nested too deeply; give a part of it a tag of its own") from None
     except SyntaxError as error:

@@ -6,10 +6,12 @@ from datetime import date
 from typing import Literal
 
 from msgspec import Struct, field
+from msgspec.structs import asdict
 
 from outfall.times import DAY, HOUR, Duration
 
 _STATISTIC = re.compile(r"mean|geomean|median|p(100|[1-9]?\d(\.\d{1,3})?)")
+_QUARTER_STARTS, _QUARTER_ENDS = ("01-01", "04-01", "07-01", "10-01"), ("03-31", "06-30", "09-30", "12-31")
 _LONGEST_ROLLING = 3 * 366 * DAY  # some permits average over three years
 
 
@@ -103,6 +105,18 @@ class Limit(Struct, frozen=True, omit_defaults=True):
             raise ValueError("removal_from is the influent's tag, and `of` is the effluent's")
         self._check_window()
         self._check_bounds()
+        try:
+            self.other_condition()
+        except ValueError as error:
+            raise ValueError(f"in `or`, {error}") from None
+
+    def other_condition(self) -> "Limit | None":
+        """Its `or`, as a limit with the same window."""
+        if self.alternative is None:
+            return None
+        keys = asdict(self) | asdict(self.alternative)
+        keys.update(of=self.alternative.of or self.of, alternative=None, seasons=(), deadband=None)
+        return Limit(**keys)
 
     def bounds(self, day: date) -> tuple[float, float]:
         """The lowest and highest value allowed on a local date."""
@@ -135,6 +149,12 @@ class Limit(Struct, frozen=True, omit_defaults=True):
             raise ValueError("`or` goes with single samples, a mean or allowed, and not with a percentile")
         if self.removal_from and self.statistic == "geomean":
             raise ValueError("a removal has no geometric mean; leave statistic out")
+        whole_quarters = all(one.first in _QUARTER_STARTS and one.last in _QUARTER_ENDS for one in self.seasons)
+        if self.seasons and (self.over == "year" or (self.over == "quarter" and not whole_quarters)):
+            raise ValueError(
+                f"a {self.over} has one pair of bounds, so a season cannot divide it; "
+                "give each season a limit of its own, with starts and ends"
+            )
 
     def _check_bounds(self) -> None:
         for lowest, highest in (self._bounds_in(self), *map(self._bounds_in, self.seasons)):

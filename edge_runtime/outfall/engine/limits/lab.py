@@ -21,7 +21,7 @@ from outfall.readings import LabResult
 from outfall.times import DAY, parse_time
 
 _MOST_WINDOWS = 400  # closed at once; more are a jump of the clock
-_ROLLING = 0  # stands for the window of a rolling limit, which has only one
+_ROLLING = 0  # stands for a rolling limit's present window; an earlier one goes by its end
 
 
 class Breach(Struct, frozen=True):
@@ -59,7 +59,7 @@ class LabLimit:
         if self._results.meters or not arrived:
             return [Condition.unchanged("limit", self.permit.name)]
         self.state.taken += arrived
-        return [self._review(arrived, now)]
+        return self._review(arrived, now)
 
     def advance(self, outputs: Outputs) -> list[Condition]:
         state, scans, results = self.state, outputs.scans, self._results
@@ -71,13 +71,13 @@ class LabLimit:
         for row, time, arrived in self._moments(outputs):
             if results.meters:
                 results.read_meters(scans, slice(start, start := row + 1))
-            conditions.append(self._review(arrived, time))
+            conditions += self._review(arrived, time)
         if results.meters:
             results.read_meters(scans, slice(start, None))
         self._hand_over(outputs)
         if conditions or not results.own.times:  # with no result at all, it cannot say that an alarm is over
             return conditions or [Condition.unchanged("limit", self.permit.name)]
-        return [self._condition(int(scans.times[0]))] if state.breaches else []
+        return [self._condition(self._worst(), int(scans.times[0]))] if state.breaches else []
 
     def figure(self, now: int) -> PermitFigure | None:
         """Of the window that is under way."""
@@ -98,9 +98,8 @@ class LabLimit:
     def finish(self, results: list[LabResult], outputs: Outputs) -> list[Condition]:
         """At the end of a history: takes the results that were still at the lab, and closes the windows that ended."""
         permit, state, end = self.permit, self.state, outputs.scans.block.end
-        conditions = [
-            self._review([one], one.known) for one in results if one.tag in permit.tags and one not in state.taken
-        ]
+        awaited = [one for one in results if one.tag in permit.tags and one not in state.taken]
+        conditions = [condition for one in awaited for condition in self._review([one], one.known)]
         while state.open is not None and (period := permit.period(state.open)).end <= end:
             self._publish(period)
             state.open = period.end
@@ -151,19 +150,20 @@ class LabLimit:
         closes = self._results.closes(self.permit.period(state.open))
         return min(closes, state.due or closes)
 
-    def _review(self, arrived: list[LabResult], now: int) -> Condition:
+    def _review(self, arrived: list[LabResult], now: int) -> list[Condition]:
         state, results, permit = self.state, self._results, self.permit
         former, told = results.newest(now), self._worst()
         changed = [sampled for result in arrived for sampled in results.enter(result)]
         newest = results.newest(now)
         current = None if newest is None else self._window(newest)
         worsened = {self._window(sampled) for sampled in changed if results.excess(sampled) > 0}
-        windows = {self._window(sampled) for sampled in (former, newest, *changed) if sampled is not None} | {
-            *state.breaches
-        }
-        self._revise_figures(changed)
+        windows = {self._window(sampled) for sampled in (former, newest, *changed) if sampled is not None}
+        windows.update(state.breaches)
+        spoilt = self._revise_figures(changed)
+        if permit.limit.rolling and worsened:  # a breach that late results show may be over by now
+            windows.update(spoilt[-1:])
         self._close_windows(now)
-        is_news, due = False, []
+        news, due = [], []
         for window in sorted(windows):
             level, evidence = self._judge(window, now, is_newest=current is None or window >= current)
             old = state.breaches.pop(window, None) or Breach(Level.CLEAR, now, evidence)
@@ -175,14 +175,18 @@ class LabLimit:
                 )
             if level and (window == current or now < until):
                 state.breaches[window] = Breach(min(int(level), permit.highest), until, evidence)
-                is_news |= is_new and level == Level.ALARM
+                news += [state.breaches[window]] * (is_new and level == Level.ALARM)
                 due += [] if window == current else [until]
         state.due = min(due, default=None)
         if newest is not None:
             results.forget(newest)
         worst = self._worst()
-        condition = self._condition(now, is_news, bool(told and worst and pack(told.evidence) != pack(worst.evidence)))
-        return replace(condition, keep=condition.rise) if changed else condition  # its only result may be withdrawn
+        has_changed = bool(told and worst and pack(told.evidence) != pack(worst.evidence))
+        condition = self._condition(worst, now, bool(news), has_changed)
+        # Each calendar window is an alarm of its own, even if one sheet of results spoils several.
+        others = [self._condition(one, now, True) for one in news if permit.limit.over and one is not worst]
+        # Its only result may have been withdrawn.
+        return [*others, replace(condition, keep=condition.rise) if changed else condition]
 
     def _window(self, sampled: int) -> int:
         """The same number for samples that are judged together."""
@@ -194,9 +198,10 @@ class LabLimit:
         results, permit = self._results, self.permit
         if not permit.window:
             return results.judge_sample(window)
+        if permit.limit.rolling and window != _ROLLING:
+            return results.judge_window(permit.period(window - 1), window)
         if permit.limit.rolling:
-            end = results.known_through(now)
-            return results.judge_window(permit.period(end - 1), end)
+            return results.judge_window(permit.period(results.known_through(now) - 1), results.last_seen(now))
         period = permit.period(window)
         is_open = is_newest and now < results.closes(period)
         return results.judge_window(period, min(now, period.end - 1) if is_open else period.end)
@@ -207,29 +212,32 @@ class LabLimit:
             self._publish(period)
             state.open = period.end if now - period.end < _MOST_WINDOWS * (period.end - period.start) else now
 
-    def _revise_figures(self, changed: list[int]) -> None:
-        """Of the windows that had closed when their results came."""
+    def _revise_figures(self, changed: list[int]) -> list[int]:
+        """Of the windows that had closed when their results came. Returns the ends of those that are in breach."""
         permit, periods = self.permit, {self._results.period(sampled) for sampled in changed if self.permit.window}
         if periods and permit.limit.rolling:  # a result is in every day's figure for as long as the window lasts
             first, last = min(one.start for one in periods), max(one.end for one in periods) + permit.window
             periods = {permit.period(moment) for moment in range(first, min(last, self.state.open or 0), DAY // 2)}
-        for period in sorted(periods, key=lambda one: one.start):
-            if period.end <= (self.state.open or 0):
-                self._publish(period)
+        closed = sorted((one for one in periods if one.end <= (self.state.open or 0)), key=lambda one: one.start)
+        return [period.end for period in closed if (figure := self._publish(period)) and figure.breached]
 
-    def _publish(self, period: Period) -> None:
-        if period.is_in_force:
-            self._figures.append(figure := self._results.figure(period, period.end))
-            if self.state.previous is None or period.end >= (self.state.open or 0):
-                self.state.previous = figure
+    def _publish(self, period: Period) -> PermitFigure | None:
+        if not period.is_in_force:
+            return None
+        self._figures.append(figure := self._results.figure(period, period.end))
+        if self.state.previous is None or period.end >= (self.state.open or 0):
+            self.state.previous = figure
+        return figure
 
     def _worst(self) -> Breach | None:
         return max(
             self.state.breaches.values(), key=lambda one: (one.level, one.until, one.evidence.excess), default=None
         )
 
-    def _condition(self, time: int, is_news: bool = False, has_changed: bool = False) -> Condition:
-        permit, breach, one = self.permit, self._worst(), np.ones(1, int)
+    def _condition(
+        self, breach: Breach | None, time: int, is_news: bool = False, has_changed: bool = False
+    ) -> Condition:
+        permit, one = self.permit, np.ones(1, int)
         if breach is None:
             keep = one * Level.ALARM * (not self._results.own.times)
             return Condition("limit", permit.name, one * 0, keep, lambda _: ("", {}), times=one * time)

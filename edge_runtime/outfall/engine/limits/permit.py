@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from msgspec import Struct
-from msgspec.structs import replace
 
 from outfall.engine.blocks import Floats, Gauge, Ints, Level
 from outfall.site import Limit, Site
@@ -118,10 +117,8 @@ class Permit:
         self.is_counted = limit.allowed is not None or limit.statistic not in ("mean", "geomean")
         self.gauge_unit = "samples past the limit" if self.is_counted else self.unit
         self.quantity, self.other = Quantity(limit, self.tag, self.tags), None
-        if other := limit.alternative:
-            keys = {key: getattr(other, key) for key in ("min", "max", "flow", "load", "removal_from")}
-            as_limit = replace(limit, alternative=None, seasons=(), deadband=None, **keys)
-            self.other = Quantity(as_limit, other.of or self.tag, self.tags)
+        if other := limit.other_condition():
+            self.other = Quantity(other, self.tag if other.of == limit.of else other.of, self.tags)
         self.window = limit.rolling or (_DAYS[limit.over] * DAY + HOUR if limit.over else 0)  # at its longest
         # The share of a window before which its figure says little: six hours of a day, three days of a month.
         self.telling = 0.25 * (DAY / max(self.window - HOUR, DAY)) ** 0.3
@@ -167,7 +164,7 @@ class Permit:
         limit, zone = self.limit, self.site.zone
         day = to_datetime(moment, zone).date()
         first, following = self._dates(day)
-        for edge in limit.starts, limit.ends and limit.ends + timedelta(1):
+        for edge in limit.starts, limit.ends and min(limit.ends, following) + timedelta(1):
             if edge and first < edge < following:
                 first, following = (edge, following) if edge <= day else (first, edge)
         start, end = (from_datetime(datetime.combine(one, time(), zone)) for one in (first, following))

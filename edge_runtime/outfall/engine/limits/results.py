@@ -21,6 +21,7 @@ from outfall.times import DAY, HOUR, MINUTE, SECOND, from_datetime, to_datetime
 _KEPT = 400 * DAY  # beyond a window, so that the year's spreadsheet, entered again, raises nothing again
 _MOST_KEPT = 20_000  # of one tag: an hourly sample for two years
 _SPACINGS = 15  # recent samples that show how often they are taken
+_PAUSE = 7  # a gap of more times the usual one is a pause in sampling, and no weekend
 _QUARTER_HOUR = 15 * MINUTE  # every time zone's midnight ends one
 
 
@@ -30,6 +31,13 @@ class LabSeries(Struct):
     times: list[int] = []  # of sampling, in order
     values: dict[int, float] = {}
     at_least: set[int] = set()  # the times of those that were given as `>x`
+    detection_limits: dict[int, float] = {}  # of those that were given as `<x`
+
+    def remove(self, sampled: int) -> None:
+        if self.values.pop(sampled, None) is not None:
+            del self.times[bisect_left(self.times, sampled)]
+            self.at_least.discard(sampled)
+            self.detection_limits.pop(sampled, None)
 
 
 class ResultsState(Struct):
@@ -50,10 +58,10 @@ class Results:
             ends = to_datetime(site.sampling_time(permit.tag, 0), site.zone)
             self._day_ends = ends.hour * HOUR + ends.minute * MINUTE
             self._half_sample = round(self._tag.composite.hours * HOUR / 2)
-        # A mean removal takes each end of the works as it was sampled. Anything else pairs samples by their day.
+        # Each mean is of its tag's own samples, such as both ends of a removal. Anything else pairs samples by day.
         limits = [one.limit for one in (permit.quantity, permit.other) if one]
-        is_mean = permit.window and permit.limit.statistic == "mean" and permit.limit.allowed is None
-        self._unpaired = set(filter(site.is_lab, (one.removal_from or "" for one in limits if is_mean)))
+        averaged = {tag or "" for one in limits for tag in (one.of, one.removal_from)} - {permit.tag}
+        self._unpaired = set(filter(site.is_lab, averaged if permit.window and not permit.is_counted else ()))
         self._flows = {one.flow for one in limits}
         self._lab_days: dict[str, dict[int, tuple[float, int]]] = {}
 
@@ -70,6 +78,10 @@ class Results:
         newest = self.newest(now) or 0
         return max(now - (self._tag.lab_delay or 0), newest + 1) - self._half_sample
 
+    def last_seen(self, now: int) -> int:
+        """The end of a rolling window, but not one so late that it is empty: no results is no proof of a pass."""
+        return min(self.known_through(now), (self.newest(now) or now) - self._half_sample + self._permit.window)
+
     def newest(self, now: int) -> int | None:
         """A date that was mistyped into the future must not outrank the real ones."""
         return self.own.times[index - 1] if (index := bisect_left(self.own.times, now + DAY + 1)) else None
@@ -79,15 +91,17 @@ class Results:
         series, sampled = self.state.series.setdefault(result.tag, LabSeries()), result.sampled
         value = just_past(result.value, 1) if result.censored > 0 else result.value
         is_forgotten = series.times and sampled < min(series.times[-1], result.known) - self._permit.window - _KEPT
-        if series.values.get(sampled) == (None if result.withdrawn else value) or is_forgotten:
+        share = self._permit.site.tags[result.tag].below_limit
+        detection_limit = value / share if result.censored < 0 and share else None
+        stored = series.values.get(sampled), series.detection_limits.get(sampled)
+        if stored == ((None, None) if result.withdrawn else (value, detection_limit)) or is_forgotten:
             return []
-        if sampled not in series.values:
+        series.remove(sampled)
+        if not result.withdrawn:
             insort(series.times, sampled)
-        series.values[sampled] = value
-        (series.at_least.add if result.censored > 0 and not result.withdrawn else series.at_least.discard)(sampled)
-        if result.withdrawn:
-            series.times.remove(sampled)
-            del series.values[sampled]
+            series.values[sampled] = value
+            series.at_least.update([sampled] * (result.censored > 0))
+            series.detection_limits.update({} if detection_limit is None else {sampled: detection_limit})
         if result.tag == self._permit.tag:
             return [sampled]
         self._lab_days.pop(result.tag, None)
@@ -118,9 +132,7 @@ class Results:
         for series in self.state.series.values():
             old = max(bisect_left(series.times, newest - self._permit.window - _KEPT), len(series.times) - _MOST_KEPT)
             for sampled in series.times[:old]:
-                del series.values[sampled]
-                series.at_least.discard(sampled)
-            del series.times[:old]
+                series.remove(sampled)
 
     def excess(self, sampled: int) -> float:
         return float(self._permit.excess(self._table([sampled]), self.period(sampled))[0])
@@ -140,15 +152,19 @@ class Results:
             evidence = replace(Evidence.final_of("lab", self.tally, period, totals, lambda: [table]), sampled=sampled)
             return Level.ALARM * bool(self.figure(period, end).breached), evidence
         before = permit.period(period.start - 1)
-        previous = self.tally.assess(self._totals(before, before.end)[0][:, None], np.ones(1), math.nan, before).figure
+        previous = self.tally.final(self._totals(before, before.end)[0], before).figure
         (totals, table), share = self._totals(period, end), self._share(period, end)
         found = self.tally.assess(totals[:, None], np.array([share]), float(previous[0]), period)
         evidence = Evidence.of_window("lab", self.tally, period, totals, share, found, 0, end, lambda: [table])
-        return int(found.level[0]), replace(evidence, sampled=sampled)
+        level = int(found.level[0])
+        if self.tally.is_ranked and found.is_telling[0] and period.bounds.excess(evidence.so_far) > 0:
+            level = max(level, Level.ALARM if permit.limit.rolling else Level.WARNING)  # a median between two samples
+        return level, replace(evidence, sampled=sampled)
 
     def figure(self, period: Period, end: int) -> PermitFigure:
         totals, table = self._totals(period, end)
-        return self.tally.figure(totals, self._share(period, end), period, min(end, period.end), lambda: [table])
+        value = self.tally.value(totals, period, lambda: [table])
+        return self.tally.figure(totals, self._share(period, end), period, min(end, period.end), value)
 
     def _within(self, series: LabSeries, period: Period, end: int) -> list[int]:
         rolling = self._permit.limit.rolling
@@ -156,32 +172,34 @@ class Results:
         return series.times[slice(*(bisect_left(series.times, edge + self._half_sample) for edge in edges))]
 
     def _totals(self, period: Period, end: int) -> tuple[Floats, Floats]:
-        table = self._table(self._within(self.own, period, end))
-        for tag in self._unpaired & self.state.series.keys():
-            column, series = self._permit.tags.index(tag), self.state.series[tag]
-            extra = self._table(times := self._within(series, period, end))
-            extra[:, 0], extra[:, column] = np.nan, [series.values[sampled] for sampled in times]
-            table[:, column] = np.nan
-            table = np.vstack([table, extra])
+        tables, tags = [], self._permit.tags
+        for tag in self._permit.tag, *sorted(self._unpaired & self.state.series.keys()):
+            series = self.state.series[tag]
+            tables.append(table := self._table(times := self._within(series, period, end)))
+            table[:, [0, *map(tags.index, self._unpaired)]] = np.nan
+            table[:, tags.index(tag)] = self._values(series, times)
+        table = np.vstack(tables)
         return self.tally.terms(table, np.ones(len(table)), period).sum(axis=1), table
 
     def _share(self, period: Period, end: int) -> float:
         """Of the results that are expected at their usual spacing. While that is unknown, no more can be counted on."""
         times = self._within(self.own, period, end)
-        gaps = sorted(
-            b - a for a, b in pairwise(self.own.times[-_SPACINGS:]) if b - a >= SECOND or len(times) > _SPACINGS
-        )
-        spacing = self._tag.lab_every or (gaps[len(gaps) // 2] if gaps else math.inf)
+        spacing = self._tag.lab_every or _spacing(self.own.times[-_SPACINGS:], is_rapid=len(times) > _SPACINGS)
         if not times:
             return 0
         if rolling := self._permit.limit.rolling:
             return min((end - self.own.times[0] + (spacing if spacing < math.inf else 0)) / rolling, 1)
         return len(times) / (len(times) + int((period.end + self._half_sample - 1 - times[-1]) / spacing))
 
+    def _values(self, series: LabSeries, times: list[int]) -> list[float]:
+        """In a geometric mean `<x` counts as x: halving the low results would lower it as much as halving the high."""
+        bounds = series.detection_limits if self._permit.limit.statistic == "geomean" else {}
+        return [bounds.get(sampled, series.values.get(sampled, math.nan)) for sampled in times]
+
     def _table(self, times: list[int]) -> Floats:
         """A missing flow is that of the nearest day that has one."""
         table = np.empty((len(times), len(self._permit.tags)))
-        table[:, 0] = [self.own.values.get(sampled, math.nan) for sampled in times]
+        table[:, 0] = self._values(self.own, times)
         for column, tag in enumerate(self._permit.tags[1:], 1):
             known = self.state.meter_days.get(tag, {}) if tag in self.meters else self._days_of(tag)
             for row, day in enumerate(map(self._day_of, times)):
@@ -206,6 +224,15 @@ class Results:
     def _local_day(self, moment: int) -> int:
         zone = self._permit.site.zone
         return from_datetime(datetime.combine(to_datetime(moment, zone).date(), time(), zone))
+
+
+def _spacing(times: list[int], *, is_rapid: bool) -> float:
+    """The mean, so that weekends and replicates count. Replicates alone show nothing."""
+    gaps = sorted(b - a for a, b in pairwise(times))
+    if not (apart := [gap for gap in gaps if gap >= SECOND] or gaps * is_rapid):
+        return math.inf
+    usual = [gap for gap in gaps if gap <= _PAUSE * apart[(len(apart) - 1) // 2]]
+    return sum(usual) / len(usual)
 
 
 def _nearest(days: Iterable[int], day: int) -> int:

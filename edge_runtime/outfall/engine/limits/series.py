@@ -1,7 +1,9 @@
 """What probes and predictions share: values that come all the time, the windows that they fill, and delays."""
 
 import math
+import zlib
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from msgspec import Struct, field
@@ -13,9 +15,11 @@ from outfall.engine.limits.permit import Period, Permit
 from outfall.engine.limits.statistics import Assessment, Tally
 from outfall.engine.limits.wording import Evidence, Source
 from outfall.protocol.messages import PermitFigure
-from outfall.times import DAY
+from outfall.times import DAY, HOUR
 
 _SPARE_DAYS = 35  # kept beyond a window: for late readings, the last month's figure, and days on a wrong clock
+_FURTHEST_MOVE = 2 * DAY  # of a rolling window's totals; beyond it they are added up anew
+_RANKED_EVERY = 1e-3  # of the time seen, or an hour: sorting a year's readings is too slow for every minute
 
 
 class Samples(Struct, frozen=True):
@@ -78,10 +82,15 @@ class Delays(Struct):
 
 
 class Slots(Struct):
-    """A series as the means of short slots of time, so that samples can be added in any order."""
+    """A series as the means of short slots of time, so that samples can be added in any order.
+
+    A day is a table with a row for each slot: the time seen, then the mean of each tag. It is kept compressed, since
+    a checkpoint copies a year of them several times over.
+    """
 
     length: int
-    days: dict[int, Floats] = {}  # by UTC day. A row is a slot: the time seen, then the mean of each tag
+    days: dict[int, bytes] = {}  # by UTC day, in the order of writing
+    open: dict[int, Floats] = {}  # the days that are being written, which are empty in `days`
 
     def add(self, samples: Samples, *, is_late: bool, fill_only: bool) -> tuple[Floats, Floats]:
         """Gives each sample's slot as it was before the sample, and after."""
@@ -93,13 +102,18 @@ class Slots(Struct):
             stored[mine] = day[rows[mine]]
         added = samples.durations * (stored[:, 0] == 0) if fill_only else samples.durations
         is_first = np.diff(slots, prepend=slots[0] - 1) != 0
-        values = np.where(np.isnan(samples.table), stored[:, 1:], samples.table)
-        terms = np.column_stack([added, np.nan_to_num(values) * added[:, None]])
-        sums = terms.cumsum(axis=0)
-        sums -= (sums - terms)[np.maximum.accumulate(np.arange(len(slots)) * is_first)]
-        seen = sums[:, :1] + stored[:, :1]
-        earlier = np.where(np.isnan(stored[:, 1:]), values, stored[:, 1:]) * stored[:, :1]
-        after = np.hstack([seen, (sums[:, 1:] + earlier) / np.maximum(seen, 1)]).astype(np.float32)
+        firsts = np.maximum.accumulate(np.arange(len(slots)) * is_first)
+
+        def running(terms: Floats) -> Floats:
+            sums: Floats = terms.cumsum(axis=0)
+            return sums - (sums - terms)[firsts]
+
+        is_known, was_known = ~np.isnan(samples.table), ~np.isnan(stored[:, 1:])
+        weights = is_known * (added * is_known[:, 0])[:, None].astype(float)
+        totals = running(np.where(is_known, samples.table, 0) * weights)
+        totals += np.where(was_known, stored[:, 1:], 0) * stored[:, :1]
+        seen = running(weights) + was_known * stored[:, :1]
+        after = np.hstack([seen[:, :1], totals / np.where(seen > 0, seen, np.nan)]).astype(np.float32)
         for day, mine in by_day:
             day[rows[mine]] = after[mine]
         return np.where(is_first[:, None], stored, np.roll(after, 1, axis=0)), after
@@ -107,24 +121,36 @@ class Slots(Struct):
     def between(self, start: int, end: int) -> Iterator[tuple[Ints, Floats]]:
         """A day at a time, the slots in (start, end] that have a sample, and when each ends."""
         for day in range(start // DAY, step_of(end, DAY)):
-            if (slots := self.days.get(day)) is not None:
-                ends = np.arange(day * DAY + self.length, (day + 1) * DAY + 1, self.length)
-                wanted = (ends > start) & (ends < end + self.length) & (slots[:, 0] > 0)
-                yield ends[wanted], slots[wanted]
+            if day in self.days:
+                slots = self._read(day)
+                first = max((start - day * DAY) // self.length, 0)
+                rows = first + np.flatnonzero(slots[first : step_of(end - day * DAY, self.length), 0] > 0)
+                yield day * DAY + (rows + 1) * self.length, slots.take(rows, axis=0)
 
     def keep(self, days: int) -> None:
         """Those that were written longest ago go first. The clock plays no part, since it may be wrong."""
         for day in list(self.days)[: max(len(self.days) - days, 0)]:
             del self.days[day]
+            self.open.pop(day, None)
+        for day in self.open.keys() - {next(reversed(self.days), None)}:
+            # The numbers' first bytes together, then their second, and so on: most of those repeat.
+            self.days[day] = zlib.compress(self.open.pop(day).view(np.uint8).tobytes("F"), 1)
+
+    def _read(self, day: int) -> Floats:
+        if day in self.open:
+            return self.open[day]
+        planes = np.frombuffer(zlib.decompress(self.days[day]), np.uint8).reshape(-1, DAY // self.length)
+        return planes.T.copy().view(np.float32)
 
     def _day(self, day: int, columns: int, is_late: bool) -> Floats:
-        if (slots := self.days.get(day)) is None:
-            slots = np.full((DAY // self.length, columns), np.nan, np.float32)
-            slots[:, 0] = 0
-            self.days = {day: slots} | self.days  # a long backfill must not push out the present
+        if day not in self.days:
+            self.open[day] = np.full((DAY // self.length, columns), np.nan, np.float32)
+            self.open[day][:, 0] = 0
+            self.days = {day: b""} | self.days  # a long backfill must not push out the present
+        self.open[day], self.days[day] = self._read(day), b""
         if not is_late:
             self.days[day] = self.days.pop(day)
-        return slots
+        return self.open[day]
 
 
 class Stretch(Struct, frozen=True):
@@ -143,6 +169,9 @@ class RunningWindow:
     def __init__(self, permit: Permit, slots: Slots) -> None:
         self._permit, self.slots, self.tally = permit, slots, Tally(permit)
         self._known: tuple[Period, int, Floats, float] | None = None  # as of when; totals; the previous figure
+        self._ranked: tuple[object, int, float] | None = (
+            None  # a running percentile: of what, as of when, and its value
+        )
 
     def tidy(self) -> None:
         self.slots.keep(self._permit.window // DAY + _SPARE_DAYS)
@@ -153,20 +182,20 @@ class RunningWindow:
         for rows, period in self._permit.pieces(samples.times):
             part = samples[rows]
             since, totals, previous = self._totals_before(period, int(part.times[0]))
+            entered = self._entered(since, part.times, period)
             before, after = (
                 self._terms(slots, period) for slots in self.slots.add(part, is_late=is_late, fill_only=fill_only)
             )
-            totals = totals[:, None] + (after - before).cumsum(axis=1) - self._expired(since, part.times, period)
+            change = entered + (after - before).cumsum(axis=1) - self._expired(since, part.times, period)
+            totals, self._ranked = totals[:, None] + change, None if is_late else self._ranked
             self._known = period, int(part.times[-1]), totals[:, -1], previous
             share = self._share(totals[0], (period.end - part.times) // part.durations * part.durations)
             yield Stretch(part, period, totals, share, self.tally.assess(totals, share, previous, period))
 
     def figure(self, period: Period, end: int) -> PermitFigure:
-        known = self._known
-        is_known = known and known[0] == period and (known[1] == end or not self._permit.limit.rolling)
-        totals = known[2] if known and is_known else self._totals(period, end)
+        totals = self._totals_at(period, end)
         share = float(self._share(totals[0], period.end - end))
-        return self.tally.figure(totals, share, period, end, lambda: self.tables(period, end))
+        return self.tally.figure(totals, share, period, end, self._value(totals, period, end))
 
     def evidence(self, source: Source, period: Period) -> Evidence:
         """Of a window that has closed."""
@@ -181,33 +210,69 @@ class RunningWindow:
     def tables(self, period: Period, end: int) -> Iterator[Floats]:
         return (slots[:, 1:] for _, slots in self.slots.between(*self._span(period, end)))
 
+    def _value(self, totals: Floats, period: Period, end: int) -> float:
+        """A running percentile is worked out now and then, and at once when it crosses a bound."""
+        tables = partial(self.tables, period, end)
+        if end >= period.end or not self.tally.is_ranked:
+            return self.tally.value(totals, period, tables)
+        key, ranked = (period, self.tally.final(totals, period).excess[0] > 0), self._ranked
+        if not (ranked and ranked[0] == key and 0 <= end - ranked[1] < min(_RANKED_EVERY * totals[0], HOUR)):
+            ranked = self._ranked = key, end, self.tally.value(totals, period, tables)
+        return ranked[2]
+
     def _totals_before(self, period: Period, time: int) -> tuple[int, Floats, float]:
-        known, rolling = self._known, self._permit.limit.rolling
-        if known and (
-            known[0].bounds == period.bounds and 0 <= time - known[1] <= DAY if rolling else known[0] == period
-        ):
+        known = self._known
+        if known and self._is_near(period, time) and (known[1] <= time or not self._permit.limit.rolling):
             return known[1:]
-        if rolling:
-            return time, self._totals(period, time), math.nan
+        if self._permit.limit.rolling:
+            return time, self._totals_at(period, time), math.nan
         before = self._permit.period(period.start - 1)
-        previous = self.tally.assess(self._totals(before, before.end)[:, None], np.ones(1), math.nan, before).figure[0]
+        previous = self.tally.final(self._totals(before, before.end), before).figure[0]
         return time, self._totals(period, period.end), float(previous)
+
+    def _is_near(self, period: Period, time: int) -> bool:
+        """Whether the totals then follow from those that are known."""
+        if self._known is None or not self._permit.limit.rolling:
+            return self._known is not None and self._known[0] == period
+        return self._known[0].bounds == period.bounds and abs(time - self._known[1]) <= _FURTHEST_MOVE
+
+    def _totals_at(self, period: Period, end: int) -> Floats:
+        rolling = self._permit.limit.rolling
+        if not (self._known and self._is_near(period, end)):
+            totals = self._totals(period, end)
+            self._known = (period, end, totals, math.nan) if rolling else self._known
+            return totals
+        _, since, totals, _ = self._known
+        if rolling and since != end:
+            first, last = min(since, end), np.array([max(since, end)])
+            change: Floats = np.ravel(self._entered(first, last, period) - self._expired(first, last, period))
+            return totals + change if since < end else totals - change
+        return totals
 
     def _totals(self, period: Period, end: int) -> Floats:
         days = self.slots.between(*self._span(period, end))
         return sum((self._terms(slots, period).sum(axis=1) for _, slots in days), np.zeros(self.tally.width))
 
+    def _entered(self, since: int, times: Ints, period: Period) -> Floats | int:
+        """What a rolling window has come to by each of the times: readings that overtook a late one, say."""
+        length = self.slots.length
+        if not self._permit.limit.rolling:
+            return 0
+        return self._sums(step_of(since, length) * length, step_of(times, length) * length, period)
+
     def _expired(self, since: int, times: Ints, period: Period) -> Floats | int:
         """What has left a rolling window by each of the times."""
-        rolling, length = self._permit.limit.rolling or 0, self.slots.length
-        days = (
-            list(self.slots.between(since - rolling, (int(times[-1]) - rolling) // length * length)) if rolling else []
-        )
-        if not days:
+        rolling = self._permit.limit.rolling
+        return self._sums(since - rolling, times - rolling, period) if rolling else 0
+
+    def _sums(self, start: int, times: Ints, period: Period) -> Floats | int:
+        """Of the slots that end after `start`, and by each of the times."""
+        last = int(times[-1]) // self.slots.length * self.slots.length
+        if last <= start or not (days := [day for day in self.slots.between(start, last) if len(day[0])]):
             return 0
         ends, slots = (np.concatenate(parts) for parts in zip(*days, strict=True))
-        gone = np.hstack([np.zeros((self.tally.width, 1)), self._terms(slots, period).cumsum(axis=1)])
-        return gone[:, ends.searchsorted(times - rolling, "right")]
+        sums = np.hstack([np.zeros((self.tally.width, 1)), self._terms(slots, period).cumsum(axis=1)])
+        return sums[:, ends.searchsorted(times, "right")]
 
     def _span(self, period: Period, end: int) -> tuple[int, int]:
         rolling = self._permit.limit.rolling

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
-import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -58,7 +57,7 @@ class Evidence(Struct, frozen=True):
 
     @classmethod
     def final_of(cls, source: Source, tally: Tally, period: Period, totals: Floats, tables: Tables) -> "Evidence":
-        found = tally.assess(totals[:, None], np.ones(1), math.nan, period)
+        found = tally.final(totals, period)
         return replace(cls.of_window(source, tally, period, totals, 1, found, 0, period.end, tables), final=True)
 
     @property
@@ -73,14 +72,13 @@ def explain(permit: Permit, found: Evidence, level: int, drivers: list[Driver]) 
     sentences = [_finding(permit, found, level)]
     if found.remark and limit.allowed is None:
         sentences.append(found.remark[0].upper() + found.remark[1:])
-    if limit.alternative and found.excess > 0:
+    if limit.alternative and found.excess > 0 and (level or not permit.window):
         sentences.append("Nor is it known to meet the limit's other condition")
     if drivers:
         sentences.append(
             "Moved most by " + ", ".join(f"{permit.site.title(one.tag)} ({one.effect:+.3g})" for one in drivers)
         )
-    if limit.description:
-        sentences.append(limit.description.rstrip("."))
+    message = f"{'. '.join(sentences)}. {limit.description}".strip()
     evidence: dict[str, Any] = {"of": limit.of, "source": found.source, "unit": permit.unit}
     numbers = {"value": found.value, "low": found.low, "high": found.high, "chance": found.chance}
     numbers |= {"so_far" if permit.is_counted else "mean_so_far": found.so_far, "min": bounds.min, "max": bounds.max}
@@ -96,7 +94,7 @@ def explain(permit: Permit, found: Evidence, level: int, drivers: list[Driver]) 
         "description": limit.description,
         "drivers": [{"tag": one.tag, "value": _rounded(one.value), "effect": _rounded(one.effect)} for one in drivers],
     }
-    return ". ".join(sentences) + ".", evidence | {key: fact for key, fact in optional.items() if fact}
+    return message + "." * (message[-1] not in ".!?"), evidence | {key: fact for key, fact in optional.items() if fact}
 
 
 def _finding(permit: Permit, found: Evidence, level: int) -> str:
@@ -114,6 +112,8 @@ def _finding(permit: Permit, found: Evidence, level: int) -> str:
         amount = f"{'more' if found.side > 0 else 'less'} than {_rounded(judged, 5):.10g} {permit.unit}".strip()
     if limit.allowed is not None:
         samples = f"{found.samples} sample{'s' * (found.samples != 1)}{' so far' * (not found.final)}"
+        if math.isfinite(bounds.max - bounds.min):
+            named = f"its range of {bounds.min:.10g} to {bounds.max:.10g} {permit.unit}".strip()
         return f"{subject}: {found.remark} against {named}, in {samples}"
     if by_chance:
         chance = min(found.chance, 0.99)  # no prediction is certain
@@ -136,8 +136,9 @@ def _finding(permit: Permit, found: Evidence, level: int) -> str:
 
 def _subject(permit: Permit, found: Evidence) -> str:
     limit, title = permit.limit, permit.site.title(permit.tag)
+    single = f"The removal of {title}" if limit.removal_from else f"The load of {title}" if limit.load else title
     if not permit.window:
-        return f"The removal of {title}" if limit.removal_from else f"The load of {title}" if limit.load else title
+        return single
     start = to_datetime(found.period.start, permit.site.zone)
     window = {
         "day": f"{start:%Y-%m-%d}",
@@ -148,7 +149,7 @@ def _subject(permit: Permit, found: Evidence) -> str:
         None: f"the last {roughly(limit.rolling or Duration(0))}",
     }[limit.over]
     if limit.allowed is not None:
-        return f"{title} in {window}"
+        return f"{single} in {window}"
     removal = " removal" * (bool(limit.removal_from) and limit.statistic != "mean")
     return f"The {found.statistic}{removal} of {title} for {window}"
 

@@ -86,7 +86,7 @@ class SensorChecks:
             block = formulas.prepare(state.formulas, block)
         scans = self._check_calm(block) or self._check_all(block)
         if formulas:
-            scans = formulas.apply(state.formulas, scans)
+            scans = formulas.apply(scans)
         if self._site.wet_weather:
             scans.wet[:] = self._maintenance.wet(state.maintenance, scans.values, block.scan)
         return scans

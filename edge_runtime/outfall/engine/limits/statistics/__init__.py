@@ -39,6 +39,7 @@ class Tally:
         self.permit, self.statistic = permit, _statistic(permit, permit.quantity)
         is_apart = permit.other and permit.limit.allowed is None  # or else each sample meets the one or the other
         self._other = _statistic(permit, permit.other) if permit.other and is_apart else None
+        self.is_ranked = isinstance(self.statistic, Percentile)
         self._own = slice(2, 2 + self.statistic.width)
         self.width = self._own.stop + (self._other.width if self._other else 0)
 
@@ -59,24 +60,31 @@ class Tally:
         met = self._other.assess(totals[self._own.stop :], share, math.nan, period.other_bounds).excess <= 0
         return replace(found, level=found.level * ~met, is_clear=found.is_clear | met, is_excused=met)
 
+    def final(self, totals: Floats, period: Period) -> Assessment:
+        """If the window closed now. From here on, `totals` are those of one moment."""
+        return self.assess(totals[:, None], np.ones(1), math.nan, period)
+
     def value(self, totals: Floats, period: Period, tables: Callable[[], Iterable[Floats]]) -> float:
-        """The statistic itself. `totals` are those of one moment, and `tables` has its samples."""
+        """The statistic itself. `tables` has the samples, which only a percentile needs."""
         if isinstance(self.statistic, Percentile):
             return self.statistic.of(tables())
-        return float(self.assess(totals[:, None], np.ones(1), math.nan, period).figure[0])
+        return float(self.final(totals, period).figure[0])
 
     def remark(self, totals: Floats, share: float, period: Period) -> str:
+        if self._other and (found := self.final(totals, period)).is_excused[0] and found.excess[0] > 0:
+            return "it meets the limit's other condition"
         return self.statistic.remark(totals[self._own], share, period.bounds)
 
-    def figure(
-        self, totals: Floats, share: float, period: Period, end: int, tables: Callable[[], Iterable[Floats]]
-    ) -> PermitFigure:
+    def figure(self, totals: Floats, share: float, period: Period, end: int, value: float) -> PermitFigure:
         """As of `end`. It is final if that is the period's own."""
-        permit, bounds, value = self.permit, period.bounds, self.value(totals, period, tables)
+        permit, bounds = self.permit, period.bounds
         is_known = bool(totals[1] > 0) and not math.isnan(value)
-        is_past = self.assess(totals[:, None], np.ones(1), math.nan, period).level[0] == Level.ALARM
-        if isinstance(self.statistic, Percentile):  # a median may lie between two samples
+        share = 1 if end >= period.end and not permit.limit.rolling else share
+        if self.is_ranked:  # a median may lie between two samples
             is_past = bounds.excess(value) > 0
+        else:  # the directive allows failures by the samples of the whole year
+            seen = np.array([1 if permit.limit.allowed is None else share])
+            is_past = self.assess(totals[:, None], seen, math.nan, period).level[0] == Level.ALARM
         start, stop = (end - permit.window, end) if permit.limit.rolling else (period.start, period.end)
         return PermitFigure(
             permit.name,
@@ -90,5 +98,5 @@ class Tally:
             "samples" if permit.limit.allowed is not None else permit.unit,
             bounds.min if bounds.min > -math.inf else None,
             bounds.max if bounds.max < math.inf else None,
-            self.remark(totals, 1 if end >= period.end else share, period) if is_known else "",
+            self.remark(totals, share, period) if is_known else "",
         )

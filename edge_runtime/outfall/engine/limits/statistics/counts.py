@@ -11,6 +11,7 @@ from outfall.engine.limits.permit import Bounds, Period, Permit, Quantity
 from outfall.engine.limits.statistics.means import Assessment
 
 # Directive 91/271/EEC, Annex I, Table 3: the least number of samples in a year for which 1, 2, 3... may fail.
+# Up to 350, they are the bounds of a binomial test, at the 5% level, of whether 95% of the effluent complies.
 _UWWTD = (4, 8, 17, 29, 41, 54, 68, 82, 96, 111, 126, 141, 156, 172, 188, 204, 220, 236, 252, 269, 285, 301, 318,
           335, 351)  # fmt: skip
 _EXACT = 1e-9  # keeps 0.95 × 20 from rounding up to a rank of 20
@@ -82,10 +83,12 @@ class Percentile:
         )
 
     def of(self, tables: Iterable[Floats]) -> float:
-        parts = [values[~np.isnan(values)] for values in map(self._quantity.values, tables)]
-        if not sum(map(len, parts)):
+        stored, kind = bytearray(), "d"  # grows in place, so a year's readings are copied only once
+        for part in map(self._quantity.values, tables):
+            stored += part[~np.isnan(part)].tobytes()
+            kind = part.dtype.char
+        if not len(values := np.frombuffer(stored, kind)):
             return math.nan
-        values = np.concatenate(parts)
         rank = int(self._rank(np.array(len(values))))
         ranks = [rank - 1, len(values) // 2] if self._is_median else [rank - 1]
         values.partition(ranks)

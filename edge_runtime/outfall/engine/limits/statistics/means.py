@@ -41,7 +41,7 @@ class Mean:
     So the projection passes a bound only if the mean so far does, and a spike at a window's start seldom alarms.
     """
 
-    width = 2
+    width, _MUST = 3, "average"
 
     def __init__(self, permit: Permit, quantity: Quantity) -> None:
         self._permit, self._quantity, limit = permit, quantity, quantity.limit
@@ -52,7 +52,8 @@ class Mean:
 
     def assess(self, sums: Floats, share: Floats, previous: float, bounds: Bounds) -> Assessment:
         scaled = outlook = self._scaled_figure(sums)
-        figure, is_telling = self._from_scale(scaled), share >= self._permit.telling
+        figure = self._from_scale(scaled)
+        is_telling = (share >= self._permit.telling) | self._is_lost(scaled, share, bounds)
         excess = bounds.excess(figure)
         if self._permit.limit.rolling:  # it has no end to wait for, so the warning is for coming close
             level = np.where(excess > 0, Level.ALARM, Level.WARNING) * (~bounds.is_clear(figure) & ~np.isnan(figure))
@@ -60,7 +61,6 @@ class Mean:
         if not math.isnan(previous):
             rest = self._to_scale(np.clip(previous, bounds.min, bounds.max), bounds)
             outlook = scaled + (1 - share) * (rest - scaled)
-        is_telling |= self._is_lost(scaled, share, bounds)
         level = np.where(bounds.excess(self._from_scale(outlook)) > 0, Level.ALARM, Level.WARNING)
         level *= (excess > 0) & is_telling
         return Assessment(figure, self._from_scale(outlook), excess, level, bounds.is_clear(figure), is_telling)
@@ -75,11 +75,13 @@ class Mean:
         is_upper = bounds.max - figure <= figure - bounds.min
         bound = self._to_scale(np.array([bounds.max if is_upper else bounds.min]), bounds)
         rest = self._from_scale((bound - share * scaled) / (1 - share))[0]
-        side = "under" if is_upper else "over"
-        return f"the rest of the {over} must average {side} {float(f'{rest:.3g}'):.10g} {self._permit.unit}".rstrip()
+        if not is_upper and rest <= 0 < bounds.min:
+            return ""
+        amount = f"{'under' if is_upper else 'over'} {float(f'{rest:.3g}'):.10g} {self._permit.unit}".rstrip()
+        return f"the rest of the {over} must {self._MUST} {amount}"
 
     def _scaled_figure(self, sums: Floats) -> Floats:
-        return _ratio(sums[0], sums[1])
+        return _mean(sums)
 
     def _to_scale(self, values: Floats, bounds: Bounds) -> Floats:
         """The scale on which samples are averaged."""
@@ -97,6 +99,8 @@ class Mean:
 class GeometricMean(Mean):
     """A count of 0 is taken as 1, since one zero would otherwise make the whole window's mean 0."""
 
+    _MUST = "have a geometric mean"
+
     def __init__(self, permit: Permit, quantity: Quantity) -> None:
         super().__init__(permit, quantity)
         self.title = self.title.replace("mean", "geometric mean")
@@ -113,7 +117,7 @@ class GeometricMean(Mean):
 class Removal(Mean):
     """Of the two means, not the mean of each day's removal: 40 CFR 133.101(j)."""
 
-    width = 4
+    width = 6
 
     def __init__(self, permit: Permit, quantity: Quantity) -> None:
         super().__init__(permit, quantity)
@@ -124,7 +128,7 @@ class Removal(Mean):
         return _weighted(quantity.effluent(table), weights) + _weighted(quantity.influent(table), weights)
 
     def _scaled_figure(self, sums: Floats) -> Floats:
-        return removal(_ratio(sums[0], sums[1]), _ratio(sums[2], sums[3]))
+        return removal(_mean(sums[:3]), _mean(sums[3:]))
 
     def _is_lost(self, scaled: Floats, share: Floats, bounds: Bounds) -> Bools:
         lost: Bools = scaled * share + 100 * (1 - share) < bounds.min
@@ -132,8 +136,11 @@ class Removal(Mean):
 
 
 def _weighted(values: Floats, weights: Floats) -> list[Any]:
-    return [values * weights, weights * ~np.isnan(values)]
+    """The last is a count, which is exact: when the weights have all left a rolling window, their sum is not."""
+    weights = weights * ~np.isnan(values)
+    return [values * weights, weights, weights > 0]
 
 
-def _ratio(total: Floats, weight: Floats) -> Floats:
-    return total / np.where(weight > 1e-12, weight, np.nan)
+def _mean(sums: Floats) -> Floats:
+    mean: Floats = sums[0] / np.where((sums[2] > 0) & (sums[1] > 0), sums[1], np.nan)
+    return mean
