@@ -8,7 +8,7 @@ from scipy.stats import binom
 
 from outfall.engine.limits.permit import Permit
 from outfall.engine.limits.statistics import Tally
-from outfall.times import DAY, HOUR
+from outfall.times import DAY, HOUR, MINUTE
 from tests.limits.bench import Bench, make_site, runs, story
 
 LABS = {"cod": {"unit": "mg/L", "lab_delay": "1d", "lab_every": "1d"}, "raw": {"lab_delay": "1d"}}
@@ -244,6 +244,17 @@ def test_a_late_sheet_raises_the_rolling_breach_that_it_holds():
     alarm, ended = bench.run(3, labs=sheet)
     assert (story([alarm, ended]), alarm.evidence["value"]) == (["alarm", "ended"], 112.5)
     assert bench.run(3, labs=sheet) == []
+
+
+@pytest.mark.parametrize("was_heard", [False, True])
+def test_a_backfill_raises_the_rolling_breach_that_it_holds_once(was_heard):
+    bench, values = Bench(make_site("1min", of="nh4", max=10, rolling="1h")), runs(5, 60, 20, 60, 5, 60)
+    late = [((bench.step + row) * MINUTE, "nh4", value) for row, value in enumerate(values)]
+    bench.run(180, nh4=values if was_heard else np.nan)
+    for batch in (), late, late:
+        bench.run(100, nh4=5 + np.arange(100) % 2, late=batch)
+    assert story(alert for alert in bench.alerts if not alert.refresh)[-2:] == ["alarm", "ended"]
+    assert len({alert.id for alert in bench.alerts}) == 1
 
 
 def test_each_window_that_one_sheet_spoils_is_an_alarm():

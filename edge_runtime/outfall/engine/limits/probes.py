@@ -137,6 +137,8 @@ class ProbeLimit:
         for part, is_earlier in (earlier, True), (samples, False):
             for stretch in window.add(self._countable(part), is_late=is_earlier) if part else ():
                 yield from self._close_until(stretch.period.start, figures)
+                if self.permit.limit.rolling:
+                    yield from self._note_rolling_breach(stretch, is_earlier)
                 if stretch.period.end <= block.start:
                     yield from self._close(stretch.period, int(scans.times[0]), figures)
                 elif not is_earlier:
@@ -168,6 +170,20 @@ class ProbeLimit:
                 times=stretch.samples.times,
                 window=period.start if permit.limit.over else None,
             )
+
+    def _note_rolling_breach(self, stretch: Stretch, is_earlier: bool) -> Iterator[Condition]:
+        """One that a backfill shows may be over by now, and no final figure would alarm for it."""
+        found, samples, state = stretch.assessment, stretch.samples, self.state
+        is_past = found.level == Level.ALARM
+        for start, stop in runs(is_past).tolist() if np.count_nonzero(is_past) else ():
+            first, last = int(samples.times[start] - samples.durations[start]), int(samples.times[stop - 1])
+            is_told = any(begun < last and first < ended for begun, ended in state.breaches)
+            self._remember(first, last)
+            if is_earlier and not is_told and last - first >= self._on_delay and state.delays.is_clear(self.permit):
+                state.delays.clear_for, keep = state.delays.clear_for * 0, np.full(len(samples), Level.ALARM)
+                rise = (np.arange(len(samples)) == start) * self.permit.highest
+                describe, gauge = partial(self._describe_window, stretch), self.permit.gauge(found.figure, found.excess)
+                yield Condition("limit", self.permit.name, rise, keep, describe, gauge=gauge, times=samples.times)
 
     def _describe_window(self, stretch: Stretch, row: int) -> tuple[str, dict[str, Any]]:
         evidence = self._window().describe("probe", stretch, row)
