@@ -1,7 +1,8 @@
 """From a message's bytes to frames, for every format but Sparkplug B."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cached_property
 
 import msgspec
 from msgspec.structs import replace
@@ -95,9 +96,13 @@ class Decoder:
         return "json" if form == "siemens" and not _holds_siemens_values([document]) else form
 
     def _influx(self, text: str, form: str | None) -> tuple[str, list[Frame]]:
+        return "influx", self._lines.get(form or "", self._lines["influx"]).decode(self._parse_lines(text))
+
+    @cached_property
+    def _parse_lines(self) -> Callable[[str], list[dict[str, object]]]:
         from outfall.payloads.influx import parse_lines
 
-        return "influx", self._lines.get(form or "", self._lines["influx"]).decode(parse_lines(text))
+        return parse_lines
 
 
 def _holds_siemens_values(records: object) -> bool:
@@ -109,7 +114,7 @@ def _holds_siemens_values(records: object) -> bool:
 
 def _text(payload: bytes) -> str:
     """Firmware in C often sends the NUL that ends its string."""
-    return payload.decode("utf-8-sig", "replace").strip("\0 \t\r\n")
+    return payload.decode(errors="replace").removeprefix("\ufeff").strip("\0 \t\r\n")
 
 
 def _bare(text: str) -> tuple[str, list[Frame]]:

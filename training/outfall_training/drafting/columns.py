@@ -26,6 +26,7 @@ from outfall_training.tables.header import split_unit
 # What loggers write for no value. One counts as such only if it is over twice as large as any other reading.
 _MISSING_CODES = (-9999.0, -999.0, -99999.0, -999.9, -6999.0, -32768.0, 9999.0, 99999.0, 32767.0, 65535.0)
 _LONG_ENOUGH = 20  # readings; fewer may be constant, or count up, by chance
+_MANY = 100_000  # readings, beyond which a draft keeps them in 32 bits to save memory
 _LABELS = re.compile(r"(is)?(events?|labels?|anomaly|ereignis)")
 _COUNTER = re.compile(r"|id|nr|row|index|record|table|unnamed\d*|millitm|timems|(sample|lab)(id|no|number)")
 _ELAPSED = re.compile("elapsed|sec|min|hour|day|time")
@@ -248,4 +249,9 @@ def _column(parts: list[ChannelCells], place: _Place) -> DraftColumn:
     is_censored = bool(np.isin(statuses, (CellStatus.BELOW, CellStatus.NOT_DETECTED)).any())
     unread = sorted({text for part in parts for text in part.unread.values()})
     where = place.sheet, place.beside, place.point
-    return DraftColumn(name, channel, *where, times[good], values[good], missing, is_censored, words, unread)
+    times, values = times[good], values[good]
+    if channel.rows is None and np.array_equal(times, channel.timeline.times()):
+        times = channel.timeline.times()  # one array for all the full columns of a sheet
+    if len(values) > _MANY:
+        values = values.clip(-1e38, 1e38).astype(np.float32)
+    return DraftColumn(name, channel, *where, times, values, missing, is_censored, words, unread)

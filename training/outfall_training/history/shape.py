@@ -165,7 +165,7 @@ class Shape:
 
         Of several keys, the name is the one within which the values differ least: a place matters less.
         """
-        has_units = any(len(set(self._sheet.samples[column])) > 1 for column in self._unit_columns)
+        has_units = any(self._sheet.columns[column].n_unique() > 1 for column in self._unit_columns)
         value = values[0] if values else self._value(readings, keys)
         if value is None or (readings[1:] and self._measured(readings, keys)[1:] and not has_units):
             return []

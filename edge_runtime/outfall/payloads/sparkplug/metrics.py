@@ -130,7 +130,8 @@ class MetricReader:
             return source.aliases.get(metric.alias) if metric.HasField("alias") else None
         name: str = prefix + metric.name.decode(errors="replace")
         is_wanted = len(name) <= MAX_NAME and (self._wanted is None or name in self._wanted)
-        if not prefix and len(source.names) < _MOST_NAMES and len(name) <= _LONGEST_KEPT:
+        has_room = len(source.names) < _MOST_NAMES and len(name) <= _LONGEST_KEPT
+        if not prefix and (has_room or (is_wanted and self._wanted and name.encode() == metric.name)):
             source.names[metric.name] = name if is_wanted else None
         if not is_wanted:
             return None
