@@ -7,6 +7,8 @@ import csv
 import json
 import re
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -45,3 +47,14 @@ def test_a_released_device_goes_on_where_it_stopped(plant, tmp_path, cleanup, ar
             [trend] = past.trends(session, [f"tags/{tag}"], *span).values()
             assert list(filter(None, trend.values)) == pytest.approx([float(row[tag]) for row in rows])
     assert not list(folder.rglob("*.damaged-*"))
+
+
+def test_an_event_of_which_only_the_verdict_was_kept_is_listed_as_one_that_happened(plant, tmp_path, cleanup):
+    shutil.unpack_archive(Path(__file__).with_name("0.1.0.zip"), tmp_path / "released")
+    with closing(sqlite3.connect(tmp_path / "released/state/alerts.db")) as database, database:
+        database.execute("INSERT INTO verdicts VALUES ('old-1', 'outlet', 1767225600000, 1767226200000, 0, 'bubbles')")
+    cleanup.callback(Device(plant.site, tmp_path / "released/state").start().kill)
+    plant.hear.expect("status", state="online")
+    listed = outfall("alerts", plant.site, "--from", "2026-01-01", "--until", "2026-01-02").stdout
+    assert "event/outlet (lasted 10 min)  id old-1" in listed
+    assert "judged it a false alarm: bubbles" in listed

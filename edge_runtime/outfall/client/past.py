@@ -57,8 +57,8 @@ class Occurrence(Struct, frozen=True):
 
     @property
     def was_raised(self) -> bool:
-        """An alarm that is shelved beforehand gets an id too."""
-        return any(change.active or change.state == "returned" for change in self.changes)
+        """An alarm that is shelved beforehand gets an id too. Of an old one, only the end may be left."""
+        return any(one.active or one.state == "returned" or one.message.startswith("Ended:") for one in self.changes)
 
     @property
     def severity(self) -> Severity:

@@ -58,7 +58,7 @@ def add_history(connection: sqlite3.Connection) -> None:
     for alert_id, name, start, end, real, note in connection.execute("SELECT * FROM verdicts ORDER BY start"):
         judged = last.get(alert_id) or Alert(
             alert_id, 0, "event", name, format_time(end or start), format_time(start), False, "normal", "alarm",
-            "An event of which an earlier release kept only the verdict", {},
+            "Ended: An event of which an earlier release kept only the verdict", {},
         )  # fmt: skip
         verdicts += change_statements(replace(judged, by=None), Remark(note, bool(real)))
     for sql, rows in [*(one for alert in alerts for one in change_statements(alert, Remark())), *verdicts]:
