@@ -1,10 +1,14 @@
 """OPC UA Part 14, Siemens' Common Databus format, The Things Stack and Sparkplug templates, by their specs."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
+from paho.mqtt.client import MQTTMessage
 
 from outfall.payloads import Router
+from outfall.protocol.topics import Topics
+from outfall.service.link import Link
 from tests.payloads.gateway import BAD, DOUBLE, ISO, TEMPLATE, T, field, metric, payload, router, send, site, values
 
 FAILED, UNCERTAIN = 0x80310000, 0x40930000
@@ -150,3 +154,12 @@ def test_the_fast_path_for_sparkplug_gives_way_to_any_mark(by_alias):
         ]
         expected = [("a", value, time), ("b", 1.5, T), ("c", 2.5, T)]
         assert send(plant, payload(*metrics), "spBv1.0/works/NDATA/rtu") == expected
+
+
+def test_a_topic_that_is_not_utf_8_spoils_nothing_else():
+    heard = []
+    listener = SimpleNamespace(on_message=lambda topic, *_: heard.append(topic))
+    link = Link(site({"ph": {"topic": "#"}}), Topics("works"), "works", listener)
+    for topic in b"plant/\xb0C", b"plant/ph":
+        link._on_message(None, None, MQTTMessage(topic=topic))
+    assert heard == ["plant/ph"]

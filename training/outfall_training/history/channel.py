@@ -100,7 +100,7 @@ class QualityColumn:
             raise OutfallError(
                 f"{self.sheet}, column {self.sheet.headings[self.column].text!r}: which of the codes "
                 f"{sorted(found)[:6]} mean good differs between systems; say so, like good_quality = [{max(found)}], "
-                "in the site file, or give --good-quality"
+                "in the site file, or give init --good-quality"
             )
         if len(tally) > 1:
             self._note(f"took the usual code, {'none' if usual is None else usual}, as good; if not, set good_quality")

@@ -251,7 +251,7 @@ def _check_zone_names(sheet: Sheet, site: Site, column: int) -> None:
     for name in sorted(set(sheet.samples[column]) - {site.timezone, sheet.headings[column].text})[:1]:
         where = f"column {sheet.headings[column].text!r} gives the zone {name[:40]!r}"
         if site.timezone == "UTC" or name in available_timezones():
-            raise OutfallError(f"{sheet}: {where}; set timezone in the site file to that zone, or give --timezone")
+            raise OutfallError(f"{sheet}: {where}; set timezone in the site file to that zone, or give init --timezone")
         sheet.notes.append(f"{where}, which is taken for {site.timezone}")
 
 

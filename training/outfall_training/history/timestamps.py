@@ -203,7 +203,7 @@ def _choose_order(candidates: dict[str, dict[str, date]], chosen: str | None, wh
     orders = [order for order in ("dmy", "mdy", "ymd") if all(order in found for found in candidates.values())]
     if chosen and (chosen in orders or not orders):
         return chosen
-    mend = 'set date_order = "dmy", "mdy" or "ymd" in the site file, or give --date-order'
+    mend = 'set date_order = "dmy", "mdy" or "ymd" in the site file, or give init --date-order'
     if not orders:
         examples = {next((t for t, found in candidates.items() if order not in found), "") for order in ("dmy", "mdy")}
         shown = " and ".join(repr(text.strip()) for text in sorted(examples))

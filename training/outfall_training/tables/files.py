@@ -187,7 +187,7 @@ def _as_utf8(path: Path, data: bytes, encoding: str | None) -> bytes:
     if text is None or (not encoding and _OTHER_SCRIPT.get(text.encoding, _NEVER).search(data[:_TOP_BYTES])):
         raise OutfallError(
             f"{path} is neither a workbook nor text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}; save it as "
-            'CSV in UTF-8, or name its encoding, like encoding = "gbk" in the site file, or --encoding'
+            'CSV in UTF-8, or name its encoding, like encoding = "gbk" in the site file, or give init --encoding'
         )
     data = data if text.encoding == "utf_8" and not text.bom else str(text).encode()
     return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
