@@ -80,8 +80,8 @@ def test_an_alarm_from_before_they_started_is_shown_by_status_watch_and_the_cons
     assert re.match(r"  \d{4}-\d\d-\d\d \d\d:\d\d:\d\d JST  ALARM limit/ph\.low \(unacknowledged\)", alarm)
     assert "ALARM limit/ph.low" in outfall("watch", works.site, "--for", "1s").stdout
     with serve_console([load_site(works.site)]) as address:
-        (alert,) = wait_until(lambda: json.load(urlopen(f"{address}state"))["plants"][0]["alerts"])
-    assert alert["name"] == "ph.low"
+        (alert,) = wait_until(lambda: json.load(urlopen(f"{address}api/state"))["sites"][0]["alarms"])
+    assert alert["key"] == "limit/ph.low"
     assert "is acknowledged" in outfall("ack", works.site, "limit/ph.low").stdout
     again = works.hear.expect(ACID, since=restart(works))
     assert (again["id"], again["state"]) == (alert["id"], "acknowledged")

@@ -1,4 +1,4 @@
-"""A read-only page of sites, fed by their MQTT topics."""
+"""The operators' page. It needs the extra `console`, and reaches a device only through its broker."""
 
 from outfall.console.server import serve_console
 

@@ -28,8 +28,11 @@ def run(arguments: Namespace) -> None:
 
             address = stack.enter_context(serve_console([scenario.workspace.site], port=0, replay=True))
             printer.outcome(f"The console is at {address}")
-            webbrowser.open(address)
+            webbrowser.open(f"{address}#now?span=week")
         scenario.play()
         if arguments.console and sys.stdin.isatty():
-            printer.say("The console stays open until you press Enter.")
+            printer.say(
+                "In the console, open Past and choose the spill of 1 February to see its story. To judge it, or to "
+                "enter a lab result, sign in with any name. The console stays open until you press Enter."
+            )
             sys.stdin.readline()
