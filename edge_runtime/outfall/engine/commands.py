@@ -40,6 +40,8 @@ def maintain(plant: Plant, request: Maintain, now: int) -> str:
         return f"{request.tag} is not in maintenance"
     until = plant.maintenance[request.tag] = now + round(request.seconds * SECOND)
     settle = Duration(site.settle(site.tags[request.tag].settle))
+    if not request.seconds:
+        return f"{request.tag} is back from maintenance, and settles for {settle}"
     return f"{request.tag} is in maintenance until {format_time(until)}, and then settles for {settle}"
 
 
