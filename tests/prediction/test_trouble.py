@@ -123,10 +123,12 @@ def test_the_range_alert_ignores_a_spike_and_follows_a_lasting_excursion():
     plant["ph"][100:200] += 3
     plant["ph"][150:155] -= 3
     run = try_out(plant)
-    raised, cleared = (alert for alert in run.alerts if alert.name == "p.range")
+    raised, *refreshes, cleared = (alert for alert in run.alerts if alert.name == "p.range")
     assert list(raised.evidence["inputs"]) == ["ph"] and f"ph is {plant['ph'][102]:.4g}" in raised.message
     assert np.flatnonzero(run.active("model", "p.range"))[[0, -1]].tolist() == [102, 270]
     assert not cleared.active
+    assert {(alert.id, alert.refresh) for alert in refreshes} == {(raised.id, True)}
+    assert "is inside it for now. The worst was" in refreshes[-1].message
 
 
 @pytest.mark.parametrize("kind", ["lab", "forecast"])

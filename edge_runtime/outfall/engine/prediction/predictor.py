@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from outfall.engine.blocks import Bools, Condition, Driver, Estimates, Fault, Floats, Ints, Level, Signals
+from outfall.engine.blocks import Bools, Condition, Driver, Estimates, Fault, Floats, Gauge, Ints, Level, Signals
 from outfall.engine.delays import LONG_AGO, streak
 from outfall.engine.graphs import Graph
 from outfall.engine.prediction.estimation import NORMAL_MARGIN, Blend
@@ -159,8 +159,13 @@ class Predictor:
         calm_for = streak(~outside.any(axis=1), state.calm_for)
         state.outside_for, state.calm_for = outside_for[-1].copy(), int(calm_for[-1])
         rise, keep = far.any(axis=1) * Level.WARNING, (calm_for < self._off_delay) * Level.WARNING
-        describe = partial(self._describe_range, signals, far)
-        return [Condition("model", f"{self._name}.range", rise, keep, describe)] if keep.any() else []
+        if not keep.any():
+            return []
+        named = np.where(far.any(axis=1, keepdims=True), far, excess > 0)
+        furthest = np.fmax(excess, 0).max(axis=1)
+        gauge = Gauge(furthest, furthest / _FAR_OUTSIDE, "times the range's width beyond it")
+        describe = partial(self._describe_range, signals, named)
+        return [Condition("model", f"{self._name}.range", rise, keep, describe, gauge=gauge)]
 
     def _error_alert(self, segments: list[Segment]) -> list[Condition]:
         state, rates = self._state.alerts, []
@@ -173,15 +178,18 @@ class Predictor:
             return []
         by_row = np.repeat(rates, [segment.rows.stop - segment.rows.start for segment in segments])
         levels = (by_row > 0) * Level.WARNING
-        return [Condition("model", f"{self._name}.error", levels, levels, partial(self._describe_error, by_row))]
+        describe, gauge = partial(self._describe_error, by_row), Gauge(100 * by_row, 10 * by_row, "%")
+        return [Condition("model", f"{self._name}.error", levels, levels, describe, gauge=gauge)]
 
-    def _describe_range(self, signals: Signals, far: Bools, row: int) -> tuple[str, dict[str, Any]]:
+    def _describe_range(self, signals: Signals, outside: Bools, row: int) -> tuple[str, dict[str, Any]]:
+        if not outside[row].any():
+            return f"{self._name} has been outside its training range, and is inside it for now", {"inputs": {}}
         spec = self._spec.ensemble.inputs
         lows, highs = ((end * spec.scale + spec.centre).tolist() for end in (spec.lowest, spec.highest))
         values = signals.values[row, self._site.columns(spec.tags)].tolist()
         found = {
             spec.tags[index]: {"value": values[index], "trained_min": lows[index], "trained_max": highs[index]}
-            for index in np.flatnonzero(far[row])
+            for index in np.flatnonzero(outside[row])
         }
         named = [
             f"{tag} is {one['value']:.4g}, and was {one['trained_min']:.4g} to {one['trained_max']:.4g} in training"
