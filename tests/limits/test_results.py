@@ -107,3 +107,11 @@ def test_years_of_results_entered_again_raise_nothing_again(over):
     sheet = [(day + 1, bench.time("2024-01-01T09:00") + day * DAY, 900 if day % 90 < 9 else 60) for day in range(700)]
     assert story(bench.run(702, labs=sheet))[-1] == "ended"
     assert bench.run(1, labs=[(0, sampled, value) for _, sampled, value in sheet]) == []
+
+
+@pytest.mark.parametrize("window", [{"over": "month"}, {"over": "month", "statistic": "median"}])
+def test_a_second_bad_result_does_not_end_the_alarm_of_the_first(window):
+    bench = Bench(make_site(of="cod", max=100, **window), start="2026-03-04")
+    assert story(bench.result("2026-03-01", 150)) == ["alarm"]
+    assert "ended" not in story(bench.result("2026-03-02", 170))
+    assert story(bench.result("2026-03-01", 20) + bench.result("2026-03-02", 30))[-1] == "ended"

@@ -200,11 +200,12 @@ class LabLimit:
             return results.judge_sample(window)
         if permit.limit.rolling and window != _ROLLING:
             return results.judge_window(permit.period(window - 1), window)
+        standing = breach.level if (breach := self.state.breaches.get(window)) else Level.CLEAR
         if permit.limit.rolling:
-            return results.judge_window(permit.period(results.known_through(now) - 1), results.last_seen(now))
+            return results.judge_window(permit.period(results.known_through(now) - 1), results.last_seen(now), standing)
         period = permit.period(window)
         is_open = is_newest and now < results.closes(period)
-        return results.judge_window(period, min(now, period.end - 1) if is_open else period.end)
+        return results.judge_window(period, min(now, period.end - 1) if is_open else period.end, standing)
 
     def _close_windows(self, now: int) -> None:
         state = self.state

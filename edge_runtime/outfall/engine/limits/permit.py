@@ -125,8 +125,9 @@ class Permit:
         self.forecast_delay = min(5 * site.step, 15 * MINUTE) if limit.on_delay is None else limit.on_delay
         self.off_delay = min(15 * site.step, HOUR) if limit.off_delay is None else limit.off_delay
         self.highest = int(Level[limit.severity.upper()])
+        sources = site.with_inputs(self.tags)
         self.fingerprint = (
-            [(tag, site.tags[tag].unit_key, site.is_lab(tag), site.tags[tag].formula) for tag in self.tags],
+            [(tag, site.tags[tag].unit_key, site.is_lab(tag), site.tags[tag].formula) for tag in sources],
             self.window,
         )
         self._recent: Period | None = None

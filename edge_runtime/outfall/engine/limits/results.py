@@ -143,8 +143,8 @@ class Results:
         side = int(sampled in self.own.at_least) * (-1 if permit.limit.removal_from else 1)
         return Level.ALARM * (excess > 0), Evidence("lab", period, value, excess, sampled=sampled, side=side)
 
-    def judge_window(self, period: Period, end: int) -> tuple[int, Evidence]:
-        """As of `end`. From the period's own end, it expects no more results."""
+    def judge_window(self, period: Period, end: int, standing: int = 0) -> tuple[int, Evidence]:
+        """As of `end`. From the period's own end, it expects no more results. `standing` is its level until now."""
         permit, times = self._permit, self._within(self.own, period, end)
         sampled = times[-1] if times else None
         if end >= period.end and not permit.limit.rolling:
@@ -159,6 +159,9 @@ class Results:
         level = int(found.level[0])
         if self.tally.is_ranked and found.is_telling[0] and period.bounds.excess(evidence.so_far) > 0:
             level = max(level, Level.ALARM if permit.limit.rolling else Level.WARNING)  # a median between two samples
+        is_past = period.bounds.excess(evidence.so_far) > 0 and not np.any(found.is_excused)
+        if is_past and not found.is_telling[0]:  # too little to raise an alert is also too little to end one
+            level = min(standing, Level.ALARM if period.bounds.excess(evidence.value) > 0 else Level.WARNING)
         return level, replace(evidence, sampled=sampled)
 
     def figure(self, period: Period, end: int) -> PermitFigure:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
+import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -121,6 +122,8 @@ def _finding(permit: Permit, found: Evidence, level: int) -> str:
         when = f" in {roughly(permit.horizon)}" if permit.horizon and not permit.window else ""
         interval = f"{_short(found.low, bound)} to {_short(found.high, bound)}"
         return f"{subject} {outlook} {past}{when}: predicted {amount} ({interval}), chance {chance:.0%}"
+    if not permit.window and bounds.is_clear(np.array(judged)):  # it only waits for the off-delay
+        return f"{subject} is {amount}, back inside {named}"
     if not bounds.excess(judged) > 0:
         return f"{subject} {'ended at' if found.final else 'is'} {amount}, inside {named}" + ", but not clear of it" * (
             not found.final
