@@ -29,10 +29,12 @@ from outfall.protocol.queries import (
     ShowTrends,
     Trend,
 )
-from outfall.times import parse_time
+from outfall.readings import LabResult, standing_results
+from outfall.times import HOUR, parse_time, to_datetime
 
 T = TypeVar("T")
 _ACKNOWLEDGED = "acknowledged it"
+_LONGEST_DAY = 25 * HOUR  # a formula pairs the results of one local day
 
 
 class Occurrence(Struct, frozen=True):
@@ -123,7 +125,7 @@ def alerts(
 def trends(session: Session, series: Sequence[str], start: int, end: int, buckets: int = 500) -> dict[str, Trend]:
     """Of each `tags/NAME`, `predictions/NAME` or `detections/NAME`: about two points for each of so many buckets.
 
-    A lab tag gives its results, under their sampling times.
+    A lab tag, or a formula of them, gives its results, under their sampling times.
     """
     site = session.site
     bucket = max(ceil((end - start) / min(buckets, MOST_BUCKETS) / site.scan), 1) * site.scan
@@ -135,7 +137,8 @@ def trends(session: Session, series: Sequence[str], start: int, end: int, bucket
         for trend in _items(session, query, Trend):
             pages.get(trend.series, []).append(trend)
     lines = {name: join_pages(site, name, parts, bucket) for name, parts in pages.items()}
-    for result in lab_results(session, start, end) if lab_tags else ():
+    results = results_with_formulas if any(f"tags/{name}" in lab_tags for name in site.formulas()) else lab_results
+    for result in results(session, start, end) if lab_tags else ():
         if line := lines.get(f"tags/{result.tag}"):
             line.times.append(result.sampled)
             line.values.append(result.value)
@@ -146,6 +149,23 @@ def lab_results(session: Session, start: int = 0, end: int = END_OF_TIME, *, tag
     """As they stand after corrections and withdrawals, in order of sampling time."""
     latest = {(one.sampled, one.tag): one for one in _items(session, ShowResults(tag, start=start, end=end), Result)}
     return [one for _, one in sorted(latest.items()) if not one.withdrawn]
+
+
+def results_with_formulas(session: Session, start: int, end: int) -> list[Result]:
+    """With those of the lab formulas, which the device does not store."""
+    from outfall.engine.formulas import Formulas, FormulaState  # it needs numpy, which no other query does
+
+    site = session.site
+    formulas, state = Formulas(site), FormulaState()
+    entered = lab_results(session, max(start - _LONGEST_DAY, 0), min(end + _LONGEST_DAY, END_OF_TIME))
+    entered = [one for one in entered if one.tag not in site.tags or not site.tags[one.tag].formula]
+    derived = [
+        result
+        for one in sorted(entered, key=lambda one: (to_datetime(one.sampled, site.zone).date(), one.known))
+        for result in formulas.derive(state, msgspec.convert(one, LabResult, from_attributes=True))[1:]
+    ]
+    results = entered + [msgspec.convert(one, Result, from_attributes=True) for one in standing_results(derived)]
+    return sorted((one for one in results if start < one.sampled <= end), key=lambda one: (one.sampled, one.tag))
 
 
 def permits(session: Session, start: int = 0, end: int = END_OF_TIME, *, running: bool = False) -> list[PermitFigure]:

@@ -26,6 +26,7 @@ class MonthRecord(Struct, frozen=True):
     coverage: Coverage
     permits: list[PermitFigure]  # of every window that the month is part of
     alerts: list[past.Occurrence]  # that stood in it
+    limit_alerts: list[past.Occurrence]  # that stood in it or since, as its lab results may have come later
     results: list[Result]
     trends: dict[str, Trend]
     compared: dict[str, Floats]  # by prediction, a row for each measurement: time, measured, predicted, low and high
@@ -47,7 +48,8 @@ def fetch_month(session: Session, month: date) -> MonthRecord:
     if coverage.now <= start:
         raise OutfallError(f"{month:%Y-%m} has not begun at {site.name}, where it is {site.local(coverage.now)}")
     figures = past.permits(session, start, end + _LONGEST_WINDOW, running=True)
-    results = past.lab_results(session, start - 1, end - 1)  # a sample with only a date stands at that day's start
+    # A sample with only a date stands at that day's start.
+    results = past.results_with_formulas(session, start - 1, end - 1)
     watched = [site.tags_of(limit)[0] for limit in site.limits.values()]
     watched += [prediction.target for prediction in site.predictions.values()]
     series = [*(f"tags/{tag}" for tag in watched), *(f"predictions/{name}" for name in site.predictions)]
@@ -59,6 +61,7 @@ def fetch_month(session: Session, month: date) -> MonthRecord:
         coverage,
         [figure for figure in figures if _belongs(site, figure, end, coverage.now)],
         past.alerts(session, start, end),
+        past.alerts(session, start, kind="limit"),
         results,
         trends,
         {name: _compare(session, name, results, trends[f"predictions/{name}"]) for name in site.predictions},
