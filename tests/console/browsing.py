@@ -53,7 +53,9 @@ class Page:
         return wait_until(lambda: self.run(script, within, having, label), f"{label!r} in {within}", 20)
 
     def press(self, *where, **more):
-        self.find(*where, **more).click()
+        target = self.find(*where, **more)
+        self.run("arguments[0].scrollIntoView({block: 'center'})", target)  # or a phone's tabs may cover it
+        target.click()
 
     def fill(self, within="dialog[open]:last-of-type", **values):
         self.sees(within)

@@ -16,6 +16,15 @@ LIMITS = """
 [limits.cod_permit]
 of = "cod"
 max = 125
+[limits.cod_action]
+of = "cod"
+max = 100
+severity = "warning"
+[limits.cod_count]
+of = "cod"
+max = 125
+rolling = "30d"
+allowed = 3
 [limits.cod_year]
 of = "cod"
 max = 900

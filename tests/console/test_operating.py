@@ -1,16 +1,19 @@
 """An operator in a real browser, with the real service behind a broker that has logins and an access list."""
 
+import re
 import signal
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 
 import pytest
 from selenium.webdriver import ActionChains, Keys
 
+from outfall.client.labs import typed_result, withdrawal
 from outfall.client.session import Session
 from outfall.console import serve_console
 from outfall.protocol.requests import Shelve
+from outfall.times import HOUR
 from tests.rig import Device, Gateway, wait_until
 
 FLOW = {"within": ".alert", "having": "limit/flow_permit"}
@@ -42,6 +45,27 @@ def breach(works):
     works.session.request(Shelve("limit/flow_permit", 0))
 
 
+@pytest.fixture
+def corrected(works):
+    """A lab result of >48, and the two alarms that ended when it was corrected."""
+    site, sampled, since = works.session.site, round(time.time() * 1000) - HOUR, len(works.hear.heard)
+    for value, was, state in ("480", None, "unacknowledged"), (">48", 480, "returned"):
+        works.session.request(typed_result(site, "cod", value, sampled, was))
+        for limit in "cod_permit", "cod_action":
+            works.hear.expect(f"alerts/limit/{limit}", since=since, state=state)
+    yield
+    works.session.request(withdrawal(site, "cod", sampled))
+
+
+@contextmanager
+def frozen(device):
+    device.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        device.process.send_signal(signal.SIGCONT)
+
+
 def done_by(works, name, action):
     return [entry.message for entry in works.session.audit_trail() if (entry.by, entry.action) == (name, action)]
 
@@ -68,18 +92,27 @@ def test_an_alarm_is_acknowledged_once_by_name_and_only_when_the_device_confirms
     page.press("Acknowledge", **FLOW)
     page.submit(name="anna", password="wrong")
     page.sees("dialog .problem", "does not take that name and password")
-    works.device.process.send_signal(signal.SIGSTOP)
-    try:
+    with frozen(works.device):
         page.submit(password="anna-secret")
         page.sees("#outcome", "Waiting for works")
         ActionChains(page.browser).double_click(page.find("Acknowledge", **FLOW)).perform()
         assert "Not acknowledged" in page.sees(".alert", "limit/flow_permit")
         assert "Confirmed" not in page.sees("#outcome")
-    finally:
-        works.device.process.send_signal(signal.SIGCONT)
     page.sees("#outcome", "Confirmed by works")
     page.sees(".alert", "Acknowledged by anna")
     assert len(done_by(works, "anna", "ack")) == 1
+
+
+def test_ended_alarms_are_acknowledged_all_at_once_and_an_active_one_is_left(works, breach, corrected, page):
+    page.open(works.address)
+    page.sign_in("anna", "anna-secret")
+    since = len(works.hear.heard)
+    page.press("Acknowledge all")
+    page.sees("#outcome", "Confirmed by works")
+    for limit in "cod_permit", "cod_action":
+        works.hear.expect(f"alerts/limit/{limit}", since=since, state="normal", by="anna")
+    wait_until(lambda: not {"limit/cod_permit", "limit/cod_action"} & set(page.read(".alert .name")))
+    assert "Not acknowledged" in page.sees(".alert", "limit/flow_permit")
 
 
 def test_an_alarm_is_shelved_by_keyboard_and_still_shows_that_it_is_active(works, breach, page):
@@ -142,6 +175,13 @@ def test_a_lab_result_is_entered_refused_corrected_and_withdrawn(works, page):
     assert "entered by anna" in page.sees(".result", "cod 480")
     works.hear.expect("alerts/limit/cod_permit", active=True)
     page.sees("#outcome", "Confirmed")
+    page.press("Permits")
+    page.sees(".permit.warning .badge.warning", "▲ Past it")
+    assert "1 above 125\n" in page.sees(".permit", "1 of 3 allowed")
+    assert re.search(r"last value 1\d min ago", page.sees(".permit", "cod_year"))
+    page.press("cod", ".permit", "cod_year")
+    page.sees("[aria-pressed=true]", "Month")
+    page.press("Lab", "nav")
     page.press("Correct")
     page.submit(value="48", note="a zero too many")
     page.sees("#outcome", "(it was 480)")
@@ -158,20 +198,25 @@ def test_a_lab_result_is_entered_refused_corrected_and_withdrawn(works, page):
     assert "anna" in page.sees(".action", "a zero too many")
 
 
-def test_maintenance_is_started_and_ended(works, page):
+def test_maintenance_is_started_once_though_it_is_tried_again_and_is_ended(works, page, monkeypatch):
     page.open(f"{works.address}#sensors")
     page.sign_in("anna", "anna-secret")
     page.press("nh4")
     page.press("Start maintenance")
-    page.submit(seconds="900")
+    with frozen(works.device), monkeypatch.context() as patch:
+        patch.setattr("outfall.console.actions.CONFIRM_WITHIN_S", 0.5)
+        page.submit(seconds="900")
+        assert "No answer came from works" in page.sees("dialog .problem", "Not confirmed")
+    works.hear.next("predictions/cod_now", lambda estimate: "maintenance" in (estimate["reason"] or ""))
+    page.submit()  # the device has done the first try by now
     page.sees("#outcome", "nh4 is in maintenance until")
-    works.hear.expect("predictions/cod_now", lambda estimate: "maintenance" in (estimate["reason"] or ""))
+    assert len(done_by(works, "anna", "maintain")) == 1
     page.press("End maintenance")
     wait_until(lambda: len(done_by(works, "anna", "maintain")) == 2)
     works.hear.next("predictions/cod_now", lambda estimate: "maintenance" not in (estimate["reason"] or ""))
 
 
-def test_the_brokers_access_list_refuses_every_action_of_a_login_that_may_only_look(works, breach, page):
+def test_the_brokers_access_list_refuses_every_action_of_a_login_that_may_only_look(works, breach, corrected, page):
     def is_refused(selector="dialog .problem"):
         assert "access list" in page.sees(selector, "Not done.")
         ActionChains(page.browser).send_keys(Keys.ESCAPE).perform()
@@ -179,6 +224,9 @@ def test_the_brokers_access_list_refuses_every_action_of_a_login_that_may_only_l
     page.open(works.address)
     page.sign_in("display", "display-secret")
     page.press("Acknowledge", **FLOW)
+    is_refused("#outcome")
+    page.press("✕", "#outcome")
+    page.press("Acknowledge all")
     is_refused("#outcome")
     page.press("Shelve", **FLOW)
     page.submit()
@@ -191,6 +239,14 @@ def test_the_brokers_access_list_refuses_every_action_of_a_login_that_may_only_l
     page.press("Enter a result")
     page.submit(value="5", sampled="2026-01-01T08:00")
     is_refused()
+    page.press("Correct")
+    page.sees("dialog", "stands at >48.")
+    page.submit(value="5")
+    is_refused()
+    page.press("Withdraw")
+    page.submit()
+    is_refused()
+    page.sees(".result", "cod >48\n")
     assert not [entry for entry in works.session.audit_trail() if entry.by == "display"]
 
 

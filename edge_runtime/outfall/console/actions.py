@@ -7,13 +7,15 @@ import msgspec
 from msgspec import Meta, Struct
 
 from outfall.client.labs import typed_result, withdrawal
-from outfall.client.session import Session
+from outfall.client.session import NoAnswerError, Session
 from outfall.console.feed import Feed
 from outfall.console.wording import in_local_time
 from outfall.errors import OutfallError
 from outfall.protocol.connection import Login
 from outfall.protocol.requests import Acknowledge, AcknowledgeSeveral, Maintain, Request, Seconds, Shelve, Text
 from outfall.times import parse_time
+
+CONFIRM_WITHIN_S = 10
 
 
 class Form(Struct, kw_only=True, tag_field="action", forbid_unknown_fields=True):
@@ -56,7 +58,11 @@ def carry_out(feed: Feed, login: Login, form: AnyForm) -> str:
     request.id = hashlib.sha256(msgspec.json.encode([login.username, form])).hexdigest()[:32]
     try:
         with Session(feed.site, replay=feed.replay, login=login) as session:
-            return in_local_time(feed.site, session.request(request).message)
+            return in_local_time(feed.site, session.request(request, CONFIRM_WITHIN_S).message)
+    except NoAnswerError:  # its own advice needs a shell
+        raise NoAnswerError(
+            f"No answer came from {feed.site.name}. If the site shows as live, ask whether your login may act there."
+        ) from None
     finally:
         with feed.lock:  # a verdict on a past event, or a withdrawal, changes the record and may publish nothing
             feed.alert_changes += 1

@@ -8,7 +8,7 @@ from msgspec import Struct
 from outfall.console.feed import Feed
 from outfall.console.present import Value
 from outfall.console.wording import amount, sentence
-from outfall.protocol.messages import PermitFigure
+from outfall.protocol.messages import PermitFigure, Severity
 from outfall.site import Limit, Site
 from outfall.times import roughly, to_datetime
 
@@ -17,6 +17,7 @@ class Permit(Struct):
     name: str
     title: str
     description: str
+    severity: Severity  # less than an alarm for an action level
     series: str
     rule: str  # what is held against the bounds
     remark: str
@@ -25,7 +26,7 @@ class Permit(Struct):
     min: float | None = None
     max: float | None = None
     breached: bool | None = None
-    age_s: float | None = None
+    age_s: float | None = None  # of the newest value in it
     is_old: bool = False
     window: PermitFigure | None = None
 
@@ -35,10 +36,11 @@ def permits_of(feed: Feed, values: list[Value]) -> Iterator[Permit]:
     figures = {figure.limit: figure for figure in feed.status.permits} if feed.status else {}
     for name, limit in site.limits.items():
         series = series_of(site, limit)
-        permit = Permit(name, site.title(site.tags_of(limit)[0]), limit.description, series, rule_of(limit), "")
+        title = site.title(site.tags_of(limit)[0])
+        permit = Permit(name, title, limit.description, limit.severity, series, rule_of(limit), "")
         if figure := figures.get(name):
-            _fill_from_window(permit, figure, limit)
-            permit.age_s, permit.is_old = feed.status_age_s, not feed.view.is_live
+            _fill_from_window(permit, figure, limit, by_series[series].unit)
+            permit.age_s, permit.is_old = by_series[series].age_s, not feed.view.is_live
         elif limit.over or limit.rolling:
             permit.remark = "The device gives no figure for it" + "; upgrade its Outfall" * feed.is_old_device + "."
         elif limit.load or limit.removal_from or limit.alternative:
@@ -63,18 +65,21 @@ def rule_of(limit: Limit) -> str:
     if not (limit.over or limit.rolling):
         return f"each {what or 'value'}"
     window = f"the {limit.over}" if limit.over else f"the last {roughly(limit.rolling or 0)}"
-    statistic = "samples" if limit.allowed is not None else limit.statistic
+    if limit.allowed is not None:
+        return f"each {what or 'sample'}, counted over {window}"
+    statistic = "geometric mean" if limit.statistic == "geomean" else limit.statistic
     return " ".join(filter(None, (statistic, what, "over", window)))
 
 
-def _fill_from_window(permit: Permit, figure: PermitFigure, limit: Limit) -> None:
+def _fill_from_window(permit: Permit, figure: PermitFigure, limit: Limit, tag_unit: str) -> None:
     permit.window, permit.value, permit.breached = figure, figure.value, figure.breached
     permit.remark = sentence(figure.remark) if figure.remark else ""
     if limit.allowed is None:
         permit.unit, permit.min, permit.max = figure.unit, figure.min, figure.max
     else:  # the figure is a count, and the bounds are those of one sample
+        unit = "%" if limit.removal_from else limit.load.unit if limit.load else tag_unit
         sides = ("above", figure.max), ("below", figure.min)
-        permit.unit = " or ".join(f"{word} {amount(bound, figure.unit)}" for word, bound in sides if bound is not None)
+        permit.unit = " or ".join(f"{word} {amount(bound, unit)}" for word, bound in sides if bound is not None)
         permit.max = limit.allowed if isinstance(limit.allowed, int) else None
 
 

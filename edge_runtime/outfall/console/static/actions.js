@@ -2,7 +2,7 @@
 
 import { NOT_SIGNED_IN, post } from "./api.js";
 import { choice, field, openForm, showOutcome } from "./dialog.js";
-import { amount, capitalised, localTime } from "./format.js";
+import { capitalised, labAmount, localTime, sentence } from "./format.js";
 import { isSignedIn, signIn } from "./signin.js";
 
 const DOUBLE_TAP_MS = 500;
@@ -20,7 +20,7 @@ export function judge(site, alarm) {
   const verdicts = [["", "Choose…"], ["real", "A real event"], ["false", "A false alarm"]];
   return withForm(site, {
     title: "Was this event real?",
-    text: `${alarm.message}. Retraining learns from your answer.`,
+    text: `${sentence(alarm.message)} Retraining learns from your answer.`,
     fields: [choice("Verdict", "verdict", verdicts, "", { required: true }), noteField("What it was")],
     button: "Record verdict",
     request: ({ verdict, note }) => ({ action: "acknowledge", alerts: [alarm.id], real: verdict === "real", note }),
@@ -30,7 +30,7 @@ export function judge(site, alarm) {
 export function shelve(site, alarm) {
   return withForm(site, {
     title: `Shelve ${alarm.key}`,
-    text: "It stays quiet for this long, even if it gets worse.",
+    text: `${sentence(alarm.message)} It stays quiet for this long, even if it gets worse.`,
     fields: [choice("For", "seconds", [...SHELVES, ["", "Until it is brought back"]], 3600), noteField("Why")],
     button: "Shelve",
     request: ({ seconds, note }) => ({ action: "shelve", alarm: alarm.key, seconds: seconds ? +seconds : null, note }),
@@ -73,7 +73,7 @@ export function enterResult(site, tags) {
 export function correctResult(site, tag, result) {
   return withForm(site, {
     title: `Correct ${tag.title}`,
-    text: `${described(site, tag, result)} The same value again confirms a result that is in question.`,
+    text: `${described(site, tag, result)} To confirm a queried result, enter it again as the lab wrote it.`,
     fields: [valueField(), noteField("Why")],
     button: "Correct result",
     request: (values) => ({ ...naming(result), ...values }),
@@ -91,7 +91,8 @@ export function withdrawResult(site, tag, result) {
 }
 
 function described(site, tag, result) {
-  return `The sample of ${localTime(result.sampled, site)} stands at ${amount(result.value, tag.unit)}.`;
+  const stands = result.censored < 0 ? "was under the detection limit, and counts as" : "stands at";
+  return `The sample of ${localTime(result.sampled, site)} ${stands} ${labAmount(result, tag.unit)}.`;
 }
 
 function naming({ tag, sampled, value }) {

@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import { duration, localTime, since } from "./format.js";
 import { link } from "./route.js";
 
-const MARKS = { alarm: "■", warning: "▲", info: "●" };
+export const MARKS = { alarm: "■", warning: "▲", info: "●" };
 const WORDS = { alarm: "Alarm", warning: "Warning", info: "Notice" };
 
 export const isAnnunciated = (alarm) => ["unacknowledged", "acknowledged"].includes(alarm.state);

@@ -118,7 +118,7 @@ function drawLevels(plot, levels) {
     const y = Math.round(plot.valToPos(level, "y", true)) + 0.5;
     if (y - above > 14 * scale) left = bbox.left + 6 * scale; // else it goes beside the label above
     ctx.stroke(new Path2D(`M${bbox.left} ${y}h${bbox.width}`));
-    ctx.fillText(label, left, y - 2 * scale);
+    ctx.fillText(label, left, y - 2 * scale, ctx.canvas.width - left); // narrowed to fit a phone
     [left, above] = [left + ctx.measureText(label).width + 16 * scale, y];
   }
   ctx.restore();

@@ -12,6 +12,11 @@ export function amount(value, unit) {
   return `${number(value)} ${unit}`.trim();
 }
 
+// A result under the detection limit has no "<": the device keeps only the value that it counts as.
+export function labAmount({ value, censored }, unit) {
+  return `${censored > 0 ? ">" : ""}${amount(value, unit)}`;
+}
+
 export function percent(chance) {
   return chance < 0.01 ? "under 1%" : chance > 0.99 ? "over 99%" : `${Math.round(100 * chance)}%`;
 }
@@ -22,6 +27,10 @@ export function counted(count, noun) {
 
 export function capitalised(text) {
   return text.charAt(0).toUpperCase() + text.slice(1);
+}
+
+export function sentence(text) {
+  return text.endsWith(".") ? text : `${text}.`;
 }
 
 export function duration(seconds) {

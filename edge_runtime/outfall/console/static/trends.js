@@ -12,6 +12,7 @@ const KINDS = { prediction: "Predicted", score: "Event score", probe: "Probe", l
 
 function spanOf({ route, detail }) {
   if (Object.hasOwn(SPANS, route.span)) return route.span;
+  if (detail.values.some(({ series, kind }) => series === route.series && kind === "lab")) return "month"; // days apart
   return Object.keys(SPANS).find((span) => SPANS[span] >= FEWEST_STEPS * detail.step) ?? "month";
 }
 

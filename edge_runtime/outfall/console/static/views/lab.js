@@ -4,7 +4,7 @@ import { correctResult, enterResult, withdrawResult } from "../actions.js";
 import { get } from "../api.js";
 import { field } from "../dialog.js";
 import { h } from "../dom.js";
-import { amount, localTime, since } from "../format.js";
+import { labAmount, localTime, since } from "../format.js";
 import { adjustRoute } from "../route.js";
 
 const MOST_LISTED = 100;
@@ -32,7 +32,6 @@ export function render({ site, route, detail, loaded }) {
 
 function row(site, tags, result) {
   const tag = tags.find(({ name }) => name === result.tag) ?? { title: result.tag, unit: "" };
-  const figure = `${result.censored > 0 ? ">" : ""}${amount(result.value, tag.unit)}`;
   const remarks = [
     `Sampled ${localTime(result.sampled, site)}`,
     result.sampled <= site.now && since(result.sampled, site),
@@ -43,7 +42,7 @@ function row(site, tags, result) {
   return h(
     "article.card.result",
     { key: `${result.tag} ${result.sampled}` },
-    h("", h("p", tag.title, " ", h("b", figure)), h("p.dim", remarks.filter(Boolean).join(" · "))),
+    h("", h("p", tag.title, " ", h("b", labAmount(result, tag.unit))), h("p.dim", remarks.filter(Boolean).join(" · "))),
     h(
       ".buttons",
       h("button", { onclick: () => correctResult(site, tag, result) }, "Correct…"),

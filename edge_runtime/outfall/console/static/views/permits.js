@@ -1,6 +1,6 @@
 // Each limit's figure, and what is left of it.
 
-import { severityBadge } from "../alarms.js";
+import { MARKS, severityBadge } from "../alarms.js";
 import { h } from "../dom.js";
 import { ago, amount, capitalised, counted, localTime, number } from "../format.js";
 import { link } from "../route.js";
@@ -12,16 +12,25 @@ export const load = (page) => loadTrends(page);
 
 export function render({ site, detail }) {
   if (!detail.permits.length) return h("p.card", "This site has no limits. They are set in its site file.");
-  const breachedFirst = [...detail.permits].sort((a, b) => Boolean(b.breached) - Boolean(a.breached));
-  return h(".cards", breachedFirst.map((permit) => card(site, permit)));
+  const worstFirst = [...detail.permits].sort((a, b) => trouble(site, b) - trouble(site, a));
+  return h(".cards", worstFirst.map((permit) => card(site, permit)));
+}
+
+function trouble(site, permit) {
+  if (!permit.breached && !alarmOf(site, permit)) return 0;
+  return permit.breached && permit.severity === "alarm" ? 2 : 1;
+}
+
+function alarmOf(site, permit) {
+  return site.alarms.find(({ key, active }) => active && key === `limit/${permit.name}`);
 }
 
 function card(site, permit) {
   const { window: figure, value } = permit, href = link({ view: "sensor", site: site.name, series: permit.series });
-  const alarm = site.alarms.find(({ key, active }) => active && key === `limit/${permit.name}`);
+  const alarm = alarmOf(site, permit), passed = `${MARKS[permit.severity]} Past it${figure ? " so far" : ""}`;
   return h(
     "article.card.permit",
-    { key: permit.name, class: [permit.is_old && "old", permit.breached && "breached"] },
+    { key: permit.name, class: [permit.is_old && "old", permit.breached && "breached", permit.severity] },
     h(
       ".summary",
       h("", h("h3", h("a.cover", { href }, permit.title)), h("p.dim", `${capitalised(permit.rule)} · ${permit.name}`)),
@@ -29,17 +38,17 @@ function card(site, permit) {
         ".reading",
         { class: permit.is_old && "is-old" },
         h("p.figure", number(value), " ", h("small", permit.unit)),
-        h("p.age", value != null && ago(permit.age_s)),
+        h("p.age", value != null && [figure && "last value ", ago(permit.age_s)]),
       ),
     ),
     gauge(permit),
     h(
       "p.remark",
-      permit.breached && [h("span.badge.alarm", figure ? "■ Past it so far" : "■ Past it"), " "],
+      permit.breached && [h("span.badge", { class: permit.severity }, passed), " "],
       permit.remark,
     ),
     alarm && h("p", severityBadge(alarm), " ", alarm.message), // the lab may know better than the figure
-    permit.description && h("p", permit.description),
+    !alarm && permit.description && h("p", permit.description), // an alarm's message ends with it
     figure && h("p.dim", `${span(site, figure)} · ${counted(figure.samples, "sample")}`),
     figure?.previous && h("p.dim", previous(site, figure.previous, permit.unit)),
   );
