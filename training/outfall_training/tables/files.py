@@ -179,11 +179,11 @@ def _read_csv(source: _Source, data: bytes) -> Iterator[Sheet]:
 
 
 def _as_utf8(path: Path, data: bytes, encoding: str | None) -> bytes:
-    others = (
-        [codecs.lookup(encoding).name] if encoding else ["utf_16_le", "cp1252"]
-    )  # among more, a ° is taken for Chinese
-    choices = ["utf_8", "utf_16", *others]
-    text = charset_normalizer.from_bytes(data, cp_isolation=choices, threshold=1, preemptive_behaviour=False).best()
+    # Among more encodings, a ° is taken for Chinese.
+    choices = ["utf_8", "utf_16", *([codecs.lookup(encoding).name] if encoding else ["utf_16_le", "cp1252"])]
+    found = charset_normalizer.from_bytes(data, cp_isolation=choices, threshold=1, preemptive_behaviour=False)
+    # Other text is almost never valid UTF-8 by chance, but for the zeros of UTF-16.
+    text = next((one for one in found if one.encoding == "utf_8" and b"\0" not in data), found.best())
     if text is None or (not encoding and _OTHER_SCRIPT.get(text.encoding, _NEVER).search(data[:_TOP_BYTES])):
         raise OutfallError(
             f"{path} is neither a workbook nor text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}; save it as "
