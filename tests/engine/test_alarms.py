@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from outfall.engine.alarms import Alarms, Findings
+from outfall.engine.alarms import Alarms
 from outfall.engine.blocks import Condition
+from outfall.engine.claims import Findings
 from outfall.site import Site, Tag
 from outfall.times import Duration
 

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from outfall.engine.alarms import Alarms, Findings
+from outfall.engine.alarms import Alarms
 from outfall.engine.blocks import Condition, Level
+from outfall.engine.claims import Findings
 from outfall.errors import OutfallError
 from outfall.notifier import tracker as tracking
 from outfall.notifier.occurrences import Occurrence

@@ -7,8 +7,8 @@ import numpy as np
 
 from outfall.cli import dispatch
 from outfall.client.session import Session
-from outfall.engine.alarms import Findings
 from outfall.engine.blocks import Condition, Level
+from outfall.engine.claims import Findings
 from outfall.times import MINUTE
 from tests.service.inprocess import Bench
 

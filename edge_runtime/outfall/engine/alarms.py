@@ -5,19 +5,18 @@ alarm has the highest, so none can end what another has raised. A stage that is 
 stays. So each stage's conditions are first followed alone, and the changes are then applied in the order of time.
 """
 
-from collections.abc import Collection, Iterable, Iterator
-from math import isclose, isnan
+from collections.abc import Collection, Iterable
 from typing import Any, Literal
 
 import numpy as np
 from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
-from outfall.engine.blocks import Condition, Gauge, Ints, Level
-from outfall.engine.delays import changes
+from outfall.engine.blocks import Condition, Level
+from outfall.engine.claims import Claim, ClaimChange, Findings, follow
 from outfall.protocol.messages import Alert, AlertState, Kind, Severity
 from outfall.site import Site
-from outfall.times import SECOND, format_time, parse_time
+from outfall.times import format_time, parse_time
 
 Event = Literal["raise", "clear", "ack", "shelve", "unshelve", "suppress", "unsuppress", "remove"]
 
@@ -36,29 +35,8 @@ LIFE_CYCLE: dict[AlertState, dict[Event, AlertState | Literal["resume"]]] = {
 SERVICE = "service"  # stands for a stage's name, in the alarms that the service raises about itself
 
 _SEVERITIES: dict[int, Severity] = {Level.INFO: "info", Level.WARNING: "warning", Level.ALARM: "alarm"}
-_REFRESH_EVERY = 30 * SECOND  # at most; each refresh is a write to the disk
-_LARGE_CHANGE = 0.1  # of the excess: far past its limit, a value must move further to be worth telling
-_NOISE, _WORTH_A_SENTENCE = 1e-3, 0.2  # of the excess
+_WORTH_A_SENTENCE = 0.2  # of the excess
 _MOST_EARLIER = 12
-
-
-class Observation(Struct, frozen=True, array_like=True):
-    time: int
-    value: float
-    excess: float
-
-
-class Claim(Struct):
-    """The level that one stage holds an alarm at, and why."""
-
-    level: int = 0
-    message: str = ""
-    evidence: dict[str, Any] = {}
-    window: int | None = None
-    unit: str = ""
-    told: Observation | None = None  # what the message is about
-    worst: Observation | None = None
-    is_worse: bool = False  # than has been told
 
 
 class Alarm(Struct):
@@ -95,22 +73,6 @@ class Alarm(Struct):
         self.claims = {self.lead: Claim(self.level, self.message, self.evidence)} if self.level else {}
 
 
-class Findings(Struct, frozen=True):
-    """What one stage made of some rows."""
-
-    stage: str
-    times: Ints
-    conditions: list[Condition]
-    held_until: int = 0  # up to then, it may raise an alarm but not lower one
-
-
-class _Change(Struct, frozen=True):
-    time: int
-    what: Literal["rise", "news", "fall", "refresh", "worse", "suppress", "unsuppress"]
-    claim: Claim
-    is_secondary: bool = False
-
-
 class Alarms:
     """Alerts collect until the caller takes them."""
 
@@ -130,7 +92,7 @@ class Alarms:
         """Changes are made in order of time and then of key, so that any split into blocks gives the same alerts."""
         claims: dict[tuple[Kind, str, str], Claim] = {}
         latest: dict[tuple[Kind, str, str], int] = {}  # a late reading's change stays behind the one before it
-        pending: list[tuple[int, Kind, str, str, int, _Change]] = []
+        pending: list[tuple[int, Kind, str, str, int, ClaimChange]] = []
         for found in findings:
             for condition in (*found.conditions, *self._unmentioned(found, claims)):
                 whose = condition.kind, condition.name, found.stage
@@ -139,7 +101,7 @@ class Alarms:
                     claims[whose] = (
                         replace(alarm.claims[found.stage]) if alarm and found.stage in alarm.claims else Claim()
                     )
-                for change in _follow(claims[whose], condition, found):
+                for change in follow(claims[whose], condition, found):
                     latest[whose] = max(latest.get(whose, change.time), change.time)
                     pending.append((latest[whose], *whose, len(pending), change))
         for _, kind, name, stage, _, change in sorted(pending):
@@ -149,7 +111,7 @@ class Alarms:
         """Ends what was raised by stages that the site file no longer has."""
         for alarm in self.by_key.values():
             for stage in alarm.claims.keys() - {SERVICE, *stages}:
-                self._apply(alarm, stage, _Change(time, "fall", replace(alarm.claims[stage], level=0)))
+                self._apply(alarm, stage, ClaimChange(time, "fall", replace(alarm.claims[stage], level=0)))
 
     def follow_renames(self, time: int) -> None:
         """A renamed tag's alarms keep their ids and states. What the broker retains under the old name is closed."""
@@ -167,11 +129,11 @@ class Alarms:
         """Raise a `system` alarm that no stage knows of. A new message needs acknowledging again."""
         alarm = self.get("system", name)
         if alarm.level != level or alarm.message != message:
-            self._apply(alarm, SERVICE, _Change(time, "news", Claim(int(level), message, evidence)))
+            self._apply(alarm, SERVICE, ClaimChange(time, "news", Claim(int(level), message, evidence)))
 
     def withdraw(self, name: str, time: int) -> None:
         if (alarm := self.by_key.get(f"system/{name}")) and SERVICE in alarm.claims:
-            self._apply(alarm, SERVICE, _Change(time, "fall", replace(alarm.claims[SERVICE], level=0)))
+            self._apply(alarm, SERVICE, ClaimChange(time, "fall", replace(alarm.claims[SERVICE], level=0)))
 
     def operate(self, alarm: Alarm, event: Event, time: int, by: str | None, until: int | None = None) -> bool:
         """An operator's action. False if it does not apply in the alarm's state."""
@@ -214,7 +176,7 @@ class Alarms:
         clear = np.zeros(len(found.times) if held else 0, int)
         return [Condition(kind, name, clear, clear, lambda _: ("", {})) for kind, name in sorted(held)]
 
-    def _apply(self, alarm: Alarm, stage: str, change: _Change) -> None:
+    def _apply(self, alarm: Alarm, stage: str, change: ClaimChange) -> None:
         claim, time = change.claim, change.time
         if change.what in ("suppress", "unsuppress"):
             self.operate(alarm, "suppress" if change.what == "suppress" else "unsuppress", time, None)
@@ -308,74 +270,3 @@ class Alarms:
     def _new_id(self, time: int) -> str:
         """The sequence keeps ids apart when the clock goes back, and the time does when the sequence is lost."""
         return f"{time:x}-{self.sequence + 1}"
-
-
-def _follow(claim: Claim, condition: Condition, found: Findings) -> Iterator[_Change]:
-    """Takes one stage's claim through the rows of its condition, and yields each change of it."""
-    if not (claim.level or condition.rise.any()) or not len(condition.rise):
-        return
-    times = found.times if condition.times is None else condition.times
-    keeps = np.where(times <= found.held_until, Level.ALARM, condition.keep) if found.held_until else condition.keep
-    none = np.zeros(len(times), bool)
-    flags = [none if one is None else one for one in (condition.suppressed, condition.news, condition.refresh)]
-    rows = np.union1d(changes(condition.rise, keeps, flags[0]), np.flatnonzero(flags[1] | flags[2]))
-    if condition.gauge:
-        rows = np.union1d(rows, np.flatnonzero(np.maximum(condition.rise, keeps)))
-    columns = (one[rows].tolist() for one in (times, condition.rise, keeps, *flags))
-    for row, time, rise, keep, is_suppressed, is_news, is_refresh in zip(rows.tolist(), *columns, strict=True):
-        rise *= not is_suppressed
-        if not (rise or claim.level):
-            continue
-        worst = claim.worst
-        what = _change_of(claim, condition, row, time, (rise, max(rise, keep)), is_news, is_refresh)
-        if what or claim.worst is not worst:
-            yield _Change(time, what or "worse", replace(claim), condition.is_secondary)
-        if is_suppressed or (rise and condition.suppressed is not None):
-            # Not before it would rise: after maintenance, a probe gets its off-delay to show that it is mended.
-            yield _Change(time, "suppress" if is_suppressed else "unsuppress", claim)
-
-
-def _change_of(
-    claim: Claim, condition: Condition, row: int, time: int, levels: tuple[int, int], is_news: bool, is_refresh: bool
-) -> Literal["rise", "news", "fall", "refresh"] | None:
-    rise, keep = levels
-    is_same_window = None in (claim.window, condition.window) or claim.window == condition.window
-    if rise and not (claim.level and is_same_window):
-        claim.level, claim.told, claim.worst, is_same_window = 0, None, None, True
-    seen = _observe(claim, condition.gauge, row, time) if condition.gauge and is_same_window else None
-    what: Literal["rise", "news", "fall", "refresh"]
-    if rise > claim.level or (rise and is_news):
-        what, claim.level = "news" if is_news else "rise", max(rise, min(claim.level, keep))
-        claim.window = condition.window
-    elif keep < claim.level:
-        what, claim.level = "fall", keep
-        if not keep or not (keep == rise or seen):
-            return what
-    elif (is_refresh and is_same_window and (rise or seen)) or (seen and _is_worth_telling(claim, seen)):
-        what = "refresh"
-    else:
-        return None
-    claim.message, claim.evidence = condition.describe(row)
-    claim.told, claim.is_worse = seen or claim.told, False
-    return what
-
-
-def _observe(claim: Claim, gauge: Gauge, row: int, time: int) -> Observation | None:
-    seen = Observation(time, float(gauge.value[row]), float(gauge.excess[row]))
-    if isnan(seen.value + seen.excess):
-        return None
-    if claim.worst is None or seen.excess > claim.worst.excess + _NOISE:
-        claim.is_worse |= claim.told is not None and _differ(claim.told.excess, seen.excess)
-        claim.worst, claim.unit = seen, gauge.unit
-    return seen
-
-
-def _is_worth_telling(claim: Claim, seen: Observation) -> bool:
-    told = claim.told
-    if told is None:  # the alarm was taken over as it had been published
-        return not isclose(seen.value, claim.evidence.get("value") or 0, rel_tol=_LARGE_CHANGE)
-    return abs(seen.time - told.time) >= _REFRESH_EVERY and (claim.is_worse or _differ(told.excess, seen.excess))
-
-
-def _differ(told: float, excess: float) -> bool:
-    return abs(excess - told) >= max(1, _LARGE_CHANGE * abs(told))

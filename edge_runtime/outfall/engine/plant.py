@@ -17,8 +17,9 @@ import numpy as np
 from msgspec import Struct
 
 from outfall.encoding import pack, unpack
-from outfall.engine.alarms import Alarms, Findings
+from outfall.engine.alarms import Alarms
 from outfall.engine.blocks import Block, Mark, step_of
+from outfall.engine.claims import Findings
 from outfall.engine.grid import Grid
 from outfall.engine.labs import lab_stages
 from outfall.engine.learning import DataCount, learning_stages
