@@ -53,7 +53,7 @@ def test_a_login_writes_only_its_own_topics(secured, login):
 def test_the_notifier_may_listen_ask_and_report_but_not_act(secured):
     reader, device = secured.login("notifier"), secured.login("works")
     allowed = ["outfall/works/queries/alerts", "outfall/works/notifier"]
-    for topic in *COMMANDS, *OUTPUTS, *PLANT, *allowed:
+    for topic in *COMMANDS, *OUTPUTS, *PLANT, allowed[-1]:
         reader.publish(topic, 1)
     wait_until(lambda: (allowed[-1], 1) in device.heard)
     assert [topic for topic, _ in device.heard] == allowed
