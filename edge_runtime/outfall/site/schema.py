@@ -115,9 +115,14 @@ class Site(Struct, frozen=True, omit_defaults=True):
     def with_inputs(self, tags: Iterable[str]) -> list[str]:
         """These tags, and all that their formulas need."""
         found = dict.fromkeys(tags)
-        for name in reversed(self.formulas()):
-            found.update(dict.fromkeys(self.inputs_of(name) if name in found else ()))
+        if any(name in self.tags and self.tags[name].formula for name in found):
+            for name in reversed(self.formulas()):
+                found.update(dict.fromkeys(self.inputs_of(name) if name in found else ()))
         return list(found)
+
+    def limited_tags(self) -> list[str]:
+        """Those that some limit rests on."""
+        return self.with_inputs(tag for limit in self.limits.values() for tag in self.tags_of(limit))
 
     def limits_on(self, tags: Collection[str]) -> list[str]:
         return [

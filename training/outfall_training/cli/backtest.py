@@ -46,11 +46,7 @@ def run(arguments: Namespace) -> None:
     check_folder(arguments.output)
     since = site_time(arguments.since, site, "--from") if arguments.since else None
     until = site_time(arguments.until, site, "--until") if arguments.until else None
-    needs = (
-        site.modelled_sensors()
-        if bundle
-        else site.with_inputs(tag for limit in site.limits.values() for tag in site.tags_of(limit))
-    )
+    needs = site.modelled_sensors() if bundle else site.limited_tags()
     history = load_history(site, files if bundle else arguments.files, until=until, needs=needs)
     result = backtest(site, bundle, history, since)
     _write_steps(result, arguments.output)

@@ -55,9 +55,8 @@ class SensorAlerts:
         self._may_be_silent = self._on_change & [tag.stale_after is None for tag in site.tags.values()]
         self._is_sensor = np.array([tag.is_sensor for tag in site.tags.values()])
         # A formula is only worth an alert of its own when that leaves a limit unchecked.
-        self._is_watched = self._is_sensor | [
-            bool(tag.formula and site.limits_on([name])) for name, tag in site.tags.items()
-        ]
+        limited = set(site.limited_tags())
+        self._is_watched = self._is_sensor | [bool(tag.formula) and name in limited for name, tag in site.tags.items()]
         none = np.zeros(len(site.tags), np.int64)
         self.state = FaultState(none, none, none, none + LONG_AGO)
 

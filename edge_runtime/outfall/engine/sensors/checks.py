@@ -65,9 +65,10 @@ class SensorChecks:
         self._never_stale = ~self._is_sensor | (self._on_change & (self._given_stale < 0))
         self._given_stuck = np.array([tag.stuck_after or 0 for tag in tags])
         # A Sparkplug source needs no such check, since the broker tells of its death.
-        self._is_limited = np.array([bool(site.limits_on([n])) and not t.is_sparkplug for n, t in site.tags.items()])
+        limited, triggers = set(site.limited_tags()), site.trigger_tags()
+        self._is_limited = np.array([name in limited and not tag.is_sparkplug for name, tag in site.tags.items()])
         self._may_stick = self._is_sensor & (~self._on_change | (self._is_limited & self._never_stale))
-        self._may_stick &= [name not in site.trigger_tags() for name in site.tags]
+        self._may_stick &= [name not in triggers for name in site.tags]
         self._flat, self._rest, self._rest_flat = np.array([_stuck_times(one) for one in known]).T
         # Until a tag has been heard twice, it is taken to come once a step, or as seldom as in training.
         gaps = np.zeros((_GAPS, len(tags)), np.int64)
