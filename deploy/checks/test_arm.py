@@ -115,6 +115,7 @@ def numbers(bodies, field):
 
 
 def changes(alerts):
-    """A backtest has no device, so it raises no `system` alerts."""
+    """A backtest has no device, so it raises no `system` alerts. Of several refreshes, a device sends the newest."""
     fields = "time", "kind", "name", "raised", "active", "state", "severity", "message"
-    return sorted([alert[field] for field in fields] for alert in alerts if alert["kind"] != "system")
+    compared = (alert for alert in alerts if alert["kind"] != "system" and not alert.get("refresh"))
+    return sorted([alert[field] for field in fields] for alert in compared)
